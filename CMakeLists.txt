@@ -47,7 +47,9 @@ add_library(tf1train_ops MODULE ${op_sources})
 set_target_properties(tf1train_ops PROPERTIES CXX_STANDARD 14 LINK_DEPENDS ${CMAKE_SOURCE_DIR}/csrc/ops/exports.map)
 target_include_directories(tf1train_ops SYSTEM PRIVATE ${TF_INCLUDE_DIR})
 target_compile_definitions(tf1train_ops PRIVATE NDEBUG _GLIBCXX_USE_CXX11_ABI=${TF_CXX11_ABI})
-target_link_directories(tf1train_ops PRIVATE ${TF_LIBRARY_DIR})
+target_compile_options(tf1train_ops PRIVATE -fno-sized-deallocation)  # An old libstdc++ has none.
+# Not as a link directory, which would become a run-time path: TensorFlow has loaded its library by then.
+target_link_options(tf1train_ops PRIVATE -L${TF_LIBRARY_DIR})
 target_link_libraries(tf1train_ops PRIVATE -l:libtensorflow_framework.so.1 Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(tf1train_ops PRIVATE LINKER:--version-script=${CMAKE_SOURCE_DIR}/csrc/ops/exports.map)
 

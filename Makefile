@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv, and reuses what is there.
 VENV := $(CURDIR)/.venv
 PYTHON := .venv/bin/python
-TOOLS := PATH="$(VENV)/bin:$(VENV)/nvcc/bin:$$PATH" CXX=x86_64-conda-linux-gnu-g++ CUDAHOSTCXX=x86_64-conda-linux-gnu-g++ CMAKE_GENERATOR=Ninja
+TOOLS := PATH="$(VENV)/bin:$(VENV)/nvcc/bin:$$PATH" CXX=x86_64-conda-linux-gnu-g++ CUDAHOSTCXX=x86_64-conda-linux-gnu-g++
 PIP := $(PYTHON) -m pip --disable-pip-version-check install --quiet --root-user-action=ignore
 NATIVE_SOURCES := $(shell find csrc -name '*.cc' -o -name '*.cu' -o -name '*.h')
 FORMATTED := $(NATIVE_SOURCES) $(wildcard tests/gpu_simulator/*.[ch]*)
@@ -9,7 +9,7 @@ FUZZ_RUNS ?= 30000
 FUZZ_SEED ?= 1
 export PYTHONNOUSERSITE := 1
 
-.PHONY: build detection gpu cuda demo test lint format fuzz clean
+.PHONY: build detection gpu cuda demo dist test test-install lint format fuzz clean
 build: build/.built
 
 .venv/.toolchain: requirements/toolchain.txt
@@ -54,10 +54,22 @@ build/.built: .venv/.project $(wildcard .venv/nvcc/.installed) setup.py CMakeLis
 	touch $@
 
 demo: build
-	$(PYTHON) examples/demo.py
+	$(PYTHON) -m tf1train demo
 
+dist: build
+	rm -rf dist build/lib.* build/plain
+	$(TOOLS) $(PYTHON) -m build --no-isolation --skip-dependency-check --sdist --wheel --outdir build/plain > build/dist.log 2>&1 || (cat build/dist.log; false)
+	$(TOOLS) $(PYTHON) scripts/carry_libraries.py build/plain/*.whl dist
+	mv build/plain/*.tar.gz dist
+
+# Hundreds of processes start, and where PYTHONDONTWRITEBYTECODE is set, each would compile the package again.
+# Three tests at a time keep two cores busy, since many wait for a timeout.
 test: detection .venv/.testing
-	$(PYTHON) -m pytest -n 2 --dist worksteal
+	$(PYTHON) -m compileall -q tf1train
+	$(PYTHON) -m pytest -n 3 --dist worksteal
+
+test-install: dist
+	$(PYTHON) -m pytest tests/installing
 
 lint: build
 	.venv/bin/ruff check .
@@ -72,9 +84,9 @@ format: .venv/.packages
 	.venv/bin/clang-format -i $(FORMATTED)
 
 fuzz: .venv/.toolchain
-	$(TOOLS) cmake -S . -B build/fuzz -DTF1TRAIN_FUZZ=ON -DCMAKE_PREFIX_PATH="$(VENV)" --log-level=WARNING
+	$(TOOLS) cmake -G Ninja -S . -B build/fuzz -DTF1TRAIN_FUZZ=ON -DCMAKE_PREFIX_PATH="$(VENV)" --log-level=WARNING
 	$(TOOLS) cmake --build build/fuzz
 	build/fuzz/fuzz $(FUZZ_RUNS) $(FUZZ_SEED)
 
 clean:
-	rm -rf build tf1train/*.so tf1train/ops/*.so
+	rm -rf build dist tf1train/*.so tf1train/ops/*.so

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,10 +13,14 @@ from typing import Dict, List
 import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
+from setuptools.errors import ExecError
 
 ROOT = Path(__file__).resolve().parent
 NATIVE = "tf1train._native"
 OPS = "tf1train.ops.libtf1train_ops"
+SOURCES = runpy.run_path(str(ROOT / "tf1train" / "sources.py"))
+SYSTEM_PACKAGES = "g++ libjpeg-dev libpng-dev zlib1g-dev"
 
 ASK_TENSORFLOW = """
 import json, tensorflow as tf
@@ -27,9 +32,7 @@ def tensorflow_settings() -> Dict[str, str]:
     answer = subprocess.run([sys.executable, "-c", ASK_TENSORFLOW], capture_output=True, text=True)
     if answer.returncode != 0:
         cause = answer.stderr.strip().rpartition("\n")[2]
-        sys.exit(
-            f"error: the build cannot import TensorFlow ({cause})\n  pip install tensorflow==1.15.5 protobuf==3.20.3"
-        )
+        sys.exit(f"error: the build cannot import TensorFlow 1.15 ({cause}). See docs/install.md.")
     version, include, library, abi = json.loads(answer.stdout.splitlines()[-1])
     if not version.startswith("1.15."):
         sys.exit(f"error: tf1train needs TensorFlow 1.15, not {version}\n  pip install tensorflow==1.15.5")
@@ -54,7 +57,10 @@ class BuildWithCMake(build_ext):
             **tensorflow_settings(),
         }
         defines = [f"-D{name}={value}" for name, value in settings.items()]
-        self.spawn(["cmake", "-S", str(ROOT), "-B", str(folder), *defines])
+        try:
+            self.spawn(["cmake", "-G", "Ninja", "-S", str(ROOT), "-B", str(folder), *defines])
+        except ExecError:
+            sys.exit(f"error: a tool or a library is missing. On Debian and Ubuntu: apt install {SYSTEM_PACKAGES}")
         self.spawn(["cmake", "--build", str(folder), "--parallel", str(len(os.sched_getaffinity(0)))])
         for extension in self.extensions:
             target = Path(self.get_ext_fullpath(extension.name))
@@ -70,4 +76,18 @@ class BuildWithCMake(build_ext):
             shutil.copy(library, ROOT / "tf1train" / "ops")
 
 
-setup(ext_modules=[Extension(NATIVE, []), Extension(OPS, [])], cmdclass={"build_ext": BuildWithCMake})
+class BuildWithSources(build_py):
+    def run(self) -> None:
+        super().run()
+        folder = Path(self.build_lib, "tf1train", SOURCES["INSTALLED_AS"])
+        for name in SOURCES["NAMES"]:
+            self.mkpath(str(folder))
+            (self.copy_tree if (ROOT / name).is_dir() else self.copy_file)(str(ROOT / name), str(folder / name))
+
+
+if not (3, 7) <= sys.version_info < (3, 9):
+    sys.exit("error: TensorFlow 1.15 needs Python 3.7. `make` in a clone sets one up; see docs/install.md.")
+setup(
+    ext_modules=[Extension(NATIVE, []), Extension(OPS, [])],
+    cmdclass={"build_ext": BuildWithCMake, "build_py": BuildWithSources},
+)

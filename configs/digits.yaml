@@ -1,4 +1,4 @@
-# What `make demo` trains: tf1train local --workers 2 --ps 1 -- --config configs/digits.yaml
+# What `tf1train demo` trains: tf1train local --workers 2 --ps 1 -- --config configs/digits.yaml
 model: mnist
 train_data: out/demo/train.tfrecords
 eval_data: out/demo/test.tfrecords

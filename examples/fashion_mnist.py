@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from write_records import write_records
+import tensorflow.compat.v1 as tf
 
 
 def read_idx(path: Path, header_bytes: int) -> np.ndarray:
@@ -22,7 +22,12 @@ def main(source: Path, target: Path) -> None:
         images = read_idx(source / f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 1, 28, 28)
         labels = read_idx(source / f"{part}-labels-idx1-ubyte.gz", 8)
         padded = np.pad(images, [(0, 0), (0, 0), (2, 2), (2, 2)]).repeat(3, axis=1)
-        write_records(target / name, ({"image": x.tobytes(), "label": y} for x, y in zip(padded, labels)))
+        with tf.io.TFRecordWriter(str(target / name)) as writer:
+            for image, label in zip(padded, labels):
+                example = tf.train.Example()
+                example.features.feature["image"].bytes_list.value.append(image.tobytes())
+                example.features.feature["label"].int64_list.value.append(label)
+                writer.write(example.SerializeToString())
         print(f"wrote {len(labels):,} records to {target / name}")
 
 

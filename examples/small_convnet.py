@@ -1,4 +1,4 @@
-"""A model of your own, on the digits that `make demo` writes. Run it either way:
+"""A model of your own, on the digits that `tf1train demo` writes. Run it either way:
 
     python examples/small_convnet.py
     tf1train --model=examples.small_convnet:model --train_data=out/demo/train.tfrecords \

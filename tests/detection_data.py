@@ -6,10 +6,13 @@ import numpy as np
 from harness import encode, example, photo, write_records
 from PIL import Image, ImageDraw
 
+from tf1train.runtime import tf
+
 NAMES = ["rose", "tulip"]
 HYPERPARAMS = (
     "regularizer { l2_regularizer { weight: 0.001 } } initializer { truncated_normal_initializer { stddev: 0.05 } }"
 )
+AUGMENT = "data_augmentation_options { random_horizontal_flip {} } data_augmentation_options { ssd_random_crop {} }"
 MOMENTUM = "momentum_optimizer { learning_rate { constant_learning_rate { learning_rate: 0.001 } } }"
 
 
@@ -126,3 +129,14 @@ def write_data(train=None, evaluation=None):
     Path("data/labels.pbtxt").write_text("".join(items))
     write_records("data/train.record", map(record, range(12)) if train is None else train)
     write_records("data/eval.record", map(record, range(100, 108)) if evaluation is None else evaluation)
+
+
+def write_slim_mobilenet(prefix, depth=0.25):
+    from nets import mobilenet_v1
+    from tf_slim import arg_scope
+
+    with tf.Graph().as_default(), tf.Session() as session, arg_scope(mobilenet_v1.mobilenet_v1_arg_scope()):
+        tf.set_random_seed(1)
+        mobilenet_v1.mobilenet_v1(tf.zeros([1, 64, 64, 3]), 5, is_training=False, depth_multiplier=depth)
+        session.run(tf.global_variables_initializer())
+        tf.train.Saver().save(session, prefix, write_meta_graph=False)

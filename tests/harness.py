@@ -133,7 +133,8 @@ def assert_same_variables(actual, expected, tolerance):
 
 
 def run(*arguments, code=0, command=TF1TRAIN, **options):
-    finished = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options)
+    options.setdefault("timeout", 200)
+    finished = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, **options)
     assert finished.returncode == code, finished.stderr
     assert code == 1 or "Traceback" not in finished.stderr, finished.stderr
     return finished

@@ -168,7 +168,7 @@ def test_local_returns_the_exit_code_of_a_failed_job(toy_flags):
 
 def test_the_demo_reaches_95_percent_and_predicts():
     examples = os.path.join(os.path.dirname(__file__), "..", "examples")
-    output = run(command=[sys.executable, os.path.join(examples, "demo.py")]).stdout
+    output = run("demo").stdout
     assert float(output.partition("Held-out accuracy: ")[2].partition("%")[0]) >= 95
     assert output.count("predicted") == 5
 

@@ -97,8 +97,10 @@ def test_the_three_formats_give_the_same_records_without_tensorflow():
             ["sep=,", HEADER.replace("class", "cell type"), *(f"C:\\pics\\{row}".replace("jpg", "JPG") for row in ROWS)]
         ),
         "\n".join([HEADER, ROWS[0], HEADER, *(row.replace(",", " , ") for row in ROWS[1:])]),
+        "\n".join([HEADER, *ROWS]).replace("20.5", "20.500"),
+        f"{HEADER}\na.jpg,100,50,röse,.1,.1,.5,.9\na.jpg,100,50,tulip,0,0,1,1\nb.jpg,100,50,tulip,.205,.2,.3,.4\nc.jpg",
     ],
-    ids=["excel", "title and semicolons", "tabs", "windows paths", "joined and padded"],
+    ids=["excel", "title and semicolons", "tabs", "windows paths", "joined and padded", "three decimals", "fractions"],
 )
 def test_a_table_as_people_save_it_gives_the_same_records(text):
     Path("in/boxes.csv").write_bytes(text.encode())
@@ -107,10 +109,22 @@ def test_a_table_as_people_save_it_gives_the_same_records(text):
 
 
 @pytest.mark.parametrize(
+    "cells", ['"1,600",50,x,400.0,5,"1,200",25', "1.600;50;x;400,0;5;1.200;25", "1 600,50,x,400,5,1 200,25"]
+)
+def test_thousands_separators_are_told_from_decimal_marks(cells):
+    photo(50, 1600).save("in/a.jpg")
+    separator = ";" if ";" in cells else ","
+    Path("in/boxes.csv").write_text(f"{HEADER}\na.jpg,".replace(",", separator) + cells)
+    create("boxes", "in/boxes.csv")
+    assert boxes_in() == {b"a.jpg": ([1], [[0.25, 0.1, 0.75, 0.5]])}
+
+
+@pytest.mark.parametrize(
     "text, cause",
     [
         ("\n".join(ROWS).encode(), "has no header"),
-        ("\n".join([HEADER, *ROWS]).encode("cp1252"), "is not UTF-8"),
+        ("\n".join([HEADER, *ROWS]).encode("cp1252"), "line 2: this is not UTF-8"),
+        (f'{HEADER}\na.jpg,100,50,x,1,1,"1,200",5'.encode(), "line 2: 1,200 may be 1.2 or 1200"),
         ("\n".join([HEADER, *ROWS]).encode("utf-16"), "is not UTF-8"),
         (b"filename,class,xmin,ymin,w,h", "line 1: there is no column for xmax, ymax"),
         ("\n".join([HEADER, *ROWS, "a.jpg,100,50,Tulip,1,1,5,5"]).encode(), "differ only in letter case"),
@@ -169,6 +183,28 @@ def test_coco_masks_equal_pycocotools():
     square, same, stripe = (np.asarray(Image.open(io.BytesIO(png))) for png in stored["image/object/mask"])
     assert square.sum() == square[10:20, 10:30].sum() == 200 and stripe.sum() == stripe[:, 1:3].sum() == 100
     np.testing.assert_array_equal(same, blob)
+
+
+@pytest.mark.parametrize(
+    "changes, cause",
+    [
+        ({"categories": [{"id": 1, "name": "cat"}, {"id": 1, "name": "dog"}]}, "'cat' and 'dog' both have the id 1"),
+        ({"images": [{"id": 1, "file_name": "a.jpg"}, {"id": "1", "file_name": "b.jpg"}]}, "both have the id 1"),
+        ({"categories": [{"id": 1, "name": None}]}, "categories[0] needs id and name"),
+    ],
+)
+def test_merged_or_incomplete_coco_is_refused(changes, cause):
+    assert cause in create("coco", coco(**changes), code=3).stderr
+
+
+def test_voc_objects_may_stand_inside_another_element():
+    write_xml("a", BOXES["a"])
+    text = Path("in/a.xml").read_text("utf-8-sig")
+    Path("in/a.xml").write_text(
+        text.replace("</size>", "</size><objects>").replace("</ann", "</objects></ann"), "utf-8"
+    )
+    create("voc", "in")
+    assert boxes_in() == {b"a.jpg": EXPECTED[b"a.jpg"]}
 
 
 def test_an_earlier_run_is_replaced_only_when_asked_and_then_whole():

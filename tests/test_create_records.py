@@ -72,6 +72,8 @@ def test_class_folders_give_a_seeded_split_in_balanced_shards(pictures):
             "daisy \nro\u0308se\ntulip",
         ),
         (CLEAN.replace(",", "\t"), '"daisy"\r"röse"\r"tulip"\r'),
+        ("".join(f"{b},{a}\n" for a, b in ROWS), "# Exported today\n0:daisy\n1:röse\n2:tulip\n"),
+        ("```csv\n" + CLEAN.replace("\nin/tulip", "\n\ufeffin/tulip") + "```\n", "id,name\n1,daisy\n2,röse\n3,tulip"),
     ],
 )
 def test_tables_as_excel_saves_them_give_the_clean_records(pictures, table, labels):
@@ -81,6 +83,13 @@ def test_tables_as_excel_saves_them_give_the_clean_records(pictures, table, labe
     create("images", "clean.csv", output="clean")
     assert create("images", "saved.csv", "--labels=dict.txt")["left_out"] == []
     assert labelled("out/*.tfrecord") == labelled("clean/*.tfrecord") and len(labelled("out/*.tfrecord")) == 30
+
+
+def test_labels_that_are_numbers_keep_their_order_however_they_are_written(pictures):
+    rows = (f"{path},{[2, 9, 10][at % 3]}{'.0' * (at % 2)}" for at, (path, _) in enumerate(ROWS))
+    Path("numbers.csv").write_text("\n".join(rows).replace(",9", ",\uff19", 1), "utf-8")
+    create("images", "numbers.csv")
+    assert Path("out/dict.txt").read_text() == "2\n9\n10\n"
 
 
 def test_unusable_rows_are_named_and_a_failure_leaves_no_shard(pictures):

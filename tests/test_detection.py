@@ -8,17 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from detection_data import config, faster_rcnn, record, save, scene, ssd, write_data
+from detection_data import AUGMENT, config, faster_rcnn, record, save, scene, ssd, write_data, write_slim_mobilenet
 from harness import assert_same_variables, eventually, run, variables_in
 from PIL import Image
 
 from tf1train.runtime import tf
 
-AUGMENT = "data_augmentation_options { random_horizontal_flip {} } data_augmentation_options { ssd_random_crop {} }"
-
 
 def stock(script, *flags):
-    return run(*flags, command=[sys.executable, "-m", f"object_detection.{script}"])
+    """The stock evaluator never flushes its summaries, and may exit before the last are written."""
+    program = (
+        "import atexit, runpy, tensorflow.compat.v1 as tf; atexit.register(tf.summary.FileWriterCache.clear); "
+        f"runpy.run_module('object_detection.{script}', run_name='__main__', alter_sys=True)"
+    )
+    return run(*flags, command=[sys.executable, "-c", program])
 
 
 def without_export(job_dir):
@@ -38,17 +41,6 @@ def frozen_outputs(export_dir, pixels):
         tf.import_graph_def(tf.GraphDef.FromString(Path(export_dir, "frozen_inference_graph.pb").read_bytes()), name="")
         names = ["detection_boxes", "detection_scores", "detection_classes", "num_detections"]
         return session.run({name: f"{name}:0" for name in names}, {"image_tensor:0": pixels[None]})
-
-
-def write_slim_mobilenet(prefix, depth=0.25):
-    from nets import mobilenet_v1
-    from tf_slim import arg_scope
-
-    with tf.Graph().as_default(), tf.Session() as session, arg_scope(mobilenet_v1.mobilenet_v1_arg_scope()):
-        tf.set_random_seed(1)
-        mobilenet_v1.mobilenet_v1(tf.zeros([1, 64, 64, 3]), 5, is_training=False, depth_multiplier=depth)
-        session.run(tf.global_variables_initializer())
-        tf.train.Saver().save(session, prefix, write_meta_graph=False)
 
 
 def write_detector(prefix):

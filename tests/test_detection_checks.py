@@ -5,12 +5,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from detection_data import MOMENTUM, config, faster_rcnn, line_of, record, save, scene, ssd, write_data
+from detection_data import (
+    AUGMENT,
+    MOMENTUM,
+    config,
+    faster_rcnn,
+    line_of,
+    record,
+    save,
+    scene,
+    ssd,
+    write_data,
+    write_slim_mobilenet,
+)
 from harness import batches, encode, example, run, variables_in
-from test_detection import AUGMENT, write_slim_mobilenet
 
 import tf1train
 from tf1train.cli.options import Options
+from tf1train.recipes.detection.label_map import LabelMap
 from tf1train.runtime import tf
 
 
@@ -132,12 +144,22 @@ def test_a_mistake_is_placed_on_its_line(text, words, cause):
         ("item { id: 1 name: 'rose' }\nitem { id: 2 name: 'rose' }", "line 2: 'rose' has two ids"),
         ("item { id: 1 name: \u2018rose\u2019 }", "line 1: \u2018rose\u2019 has curly quotes"),
         ("", "lists no classes"),
+        ("```\nitem { id: 1 name: 'rose' }\n```", "``` lines must go"),
+        ("rose\ntulip\n", "Each class is like"),
     ],
 )
 def test_a_bad_label_map_is_refused(items, cause):
     write_data()
     Path("data/labels.pbtxt").write_text(items, "utf-8")
     assert cause in refusal(config())
+
+
+def test_two_names_for_one_id_are_pointed_out(said):
+    write_data()
+    with open("data/labels.pbtxt", "a") as labels:
+        labels.write('item { id: 2 name: "daisy" }')
+    assert LabelMap("data/labels.pbtxt").ids() == {"rose": 1, "tulip": 2, "daisy": 2}
+    assert "'daisy' and 'tulip' share the id 2" in said[0]
 
 
 def test_fields_with_no_effect_and_adaptations_are_noted(said):
@@ -217,4 +239,4 @@ def test_the_older_separate_files_make_the_same_config():
 def test_a_missing_api_is_explained():
     hide = "import sys; sys.modules['object_detection'] = None; from tf1train.cli.main import run; run()"
     error = run("-c", hide, save(config()), "--train_dir=job", command=[sys.executable], code=9).stderr
-    assert "Object Detection API" in error and "make detection" in error
+    assert "Object Detection API" in error and "requirements/detection.txt" in error

@@ -110,8 +110,9 @@ CLEAN = "model: cifar10\ntrain_data: [a, b]\nlearning_rate: 0.001\ntrain_steps: 
         CLEAN.encode("utf-16"),
         b"---\n# A note\nModel: CIFAR10\ntrain-data:\n  - a\n  - b\nlearning_rate: 1e-3\n"
         b"train_steps: 10_000\nsync: Yes\nseed:\n",
+        CLEAN.replace(": ", ":\xa0").encode(),
     ],
-    ids=["clean", "bom and crlf", "utf-16", "typed differently"],
+    ids=["clean", "bom and crlf", "utf-16", "typed differently", "from a web page"],
 )
 def test_a_config_as_people_save_it_and_flags_over_it(content):
     Path("job.yaml").write_bytes(content)
@@ -133,7 +134,7 @@ def test_a_config_as_people_save_it_and_flags_over_it(content):
         ("learning_rate: 0,01\n", "line 1: --learning_rate must be a number, not '0,01'"),
         ("seed: 1\nseed: 2\n", "line 2: seed is given twice"),
         ("train:\n  seed: 1\n", "line 1: settings cannot be nested"),
-        ("seed: " + "[" * 5000, "cannot be nested"),
+        ("seed: " + "[" * 5000, "nested hundreds deep"),
         ("seed: 1\n\tmodel: mnist\n", "line 2: this is not YAML"),
         ("job_dir: \u201cout\u201d\n", "curly quotes"),
         ("just words", "no list of settings"),

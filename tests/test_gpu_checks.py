@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import importlib_metadata  # noqa: F401 (while sys.path is whole)
 import pytest
 from harness import run
 
@@ -27,7 +28,9 @@ def driver(tmp_path_factory):
 
 def install(*packages):
     for package in packages:
-        Path("packages", f"{package}-1.15.5.dist-info").mkdir(parents=True)
+        folder = Path("packages", f"{package}-1.15.5.dist-info")
+        folder.mkdir(parents=True)
+        (folder / "METADATA").write_text(f"Name: {package}\nVersion: 1.15.5\n")
     return os.path.abspath("packages")
 
 

@@ -97,6 +97,25 @@ def test_a_manifest_is_packed_and_its_bad_rows_are_named():
     assert [each["mel"] for each in found] == [utterance(n)[0].ravel().tolist() for n in range(4)]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '0.npy|1200|He said "no"',
+        'My recordings\n\nText|Speaker|ID|Mel\nHe said "no"|anna|1200|0.npy',
+        'sep=;\nmel;id;text\n0.npy;1 200;"He said ""no"""',
+        '```\n0.npy|1200|"He said ""no"""\n```',
+    ],
+    ids=["clean", "title and other columns", "spreadsheet", "fenced and quoted"],
+)
+def test_a_manifest_as_people_save_it_gives_the_same_record(text):
+    np.save("0.npy", np.ones((1, 2)))
+    Path("list.txt").write_text(text)
+    flags = ["--columns=mel:array,id:int,text:text", "--output=out", "--eval_share=0", "--json"]
+    assert run_json("records", "create", "arrays", "list.txt", *flags)["left_out"] == []
+    (record,) = features_in("out/train-*")
+    assert (record["mel"], record["id"], record["text"]) == ([1, 1], [1200], [b'He said "no"'])
+
+
 def test_the_spectrogram_example_learns():
     python = [sys.executable]
     run(EXAMPLES / "synthetic_speech.py", "speech", 100, command=python)

@@ -26,6 +26,7 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tf1train' has no attribute {name!r}")
+    importlib.import_module("tf1train.errors").exit_cleanly_on_uncaught_errors()
     return getattr(importlib.import_module(f"tf1train.{_HOMES[name]}"), name)
 
 

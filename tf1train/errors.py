@@ -1,10 +1,9 @@
 """Typed failures, each with its exit code. docs/troubleshooting.md lists them."""
 
-import difflib
 import functools
 import signal
 import sys
-from typing import Any, Dict, Iterable, Sequence
+from typing import Any, Dict, Sequence
 
 stand_ins: Dict[str, str] = {}  # Beginnings of local paths, and the URLs that they stand for.
 
@@ -28,15 +27,6 @@ class Error(Exception):
 
     def __str__(self) -> str:
         return "\n  ".join([*self.problem.splitlines(), *as_given(self.advice).splitlines()])
-
-    @staticmethod
-    def joined(errors: Sequence["Error"]) -> "Error":
-        """One error, with the exit code of the first, that tells them all."""
-        distinct = list({error.problem: error for error in errors}.values())
-        if len(distinct) == 1:
-            return distinct[0]
-        advice = dict.fromkeys(line for error in distinct for line in error.advice.splitlines())
-        return type(errors[0])("\n".join(error.problem for error in distinct), "\n".join(advice))
 
 
 class UsageError(Error):
@@ -116,6 +106,15 @@ class PeerFailed(Error):
         self.exit_code = exit_code
 
 
+def joined(errors: Sequence[Error]) -> Error:
+    """One error, with the exit code of the first, that tells them all."""
+    distinct = list({error.problem: error for error in errors}.values())
+    if len(distinct) == 1:
+        return distinct[0]
+    advice = dict.fromkeys(line for error in distinct for line in error.advice.splitlines())
+    return type(errors[0])("\n".join(error.problem for error in distinct), "\n".join(advice))
+
+
 def report(error: Error) -> int:
     print(error if isinstance(error, Interrupted) else f"error: {error}", file=sys.stderr)
     return error.exit_code
@@ -145,17 +144,3 @@ def advice_for_bad_records(problems: Sequence[str]) -> str:
     if any("damaged" in problem or "cut short" in problem for problem in problems):
         advice.append("Copy or write the file again, or save its intact records with: tf1train records repair FILE NEW")
     return "\n".join([*advice, "To train without the bad records, pass --on_bad_record=skip."])
-
-
-def did_you_mean(word: str, choices: Iterable[str], prefix: str = "") -> str:
-    close = difflib.get_close_matches(word, list(choices), n=1)
-    return f"Did you mean {prefix}{close[0]}? " if close else ""
-
-
-def first_few(items: Sequence[str], most: int = 10, separator: str = "\n") -> str:
-    rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
-    return separator.join([*items[:most], *rest])
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

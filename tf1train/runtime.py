@@ -1,13 +1,11 @@
-"""TensorFlow 1.15, imported without its deprecation noise. All our code takes `tf` from here."""
+"""TensorFlow 1.15, imported without its deprecation noise. All our code takes it from here."""
 
 import contextlib
 import logging
 import os
 import warnings
 
-from tf1train.errors import SetupError
-
-_INSTALL = 'pip install "tensorflow==1.15.5" "protobuf<3.21" (on Python 3.7)'
+from tf1train import packages
 
 # What matters among the C++ runtime's log lines reaches us as exceptions. Set these variables to see the rest.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -21,14 +19,25 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 logging.getLogger("tensorflow").addFilter(_is_news)
 warnings.filterwarnings("ignore", "Converting sparse IndexedSlices to a dense Tensor of unknown shape")
+packages.check_tensorflow()
 try:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import tensorflow.compat.v1 as tf
-except (ImportError, TypeError) as error:  # protobuf 4 raises TypeError
-    raise SetupError(f"TensorFlow cannot be imported: {str(error).strip().splitlines()[0]}", _INSTALL) from None
-if not tf.__version__.startswith("1.15."):
-    raise SetupError(f"tf1train needs TensorFlow 1.15, and this is {tf.__version__}", _INSTALL)
+
+    packages.check_version(tf.__version__)
+    from tensorflow.python.client.timeline import Timeline
+    from tensorflow.python.ops.data_flow_ops import StagingArea
+    from tensorflow.python.platform import build_info
+    from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState
+    from tensorflow.python.training.monitored_session import _HookedSession as HookedSession
+    from tensorflow.python.training.saving.saveable_object_util import op_list_to_dict
+except (
+    ImportError,
+    AttributeError,
+) as error:  # Such as one of two TensorFlow packages removed, with their shared files.
+    cause = str(error).strip().splitlines()[0]
+    raise packages.tensorflow_error(f"TensorFlow cannot be imported: {cause}") from None
 if tf.get_logger().level == logging.NOTSET:
     tf.logging.set_verbosity(tf.logging.WARN)
 
@@ -44,4 +53,14 @@ def close_quietly(session: tf.Session) -> None:
         session.close()
 
 
-__all__ = ["cause_of", "close_quietly", "tf"]
+__all__ = [
+    "CheckpointState",
+    "HookedSession",
+    "StagingArea",
+    "Timeline",
+    "build_info",
+    "cause_of",
+    "close_quietly",
+    "op_list_to_dict",
+    "tf",
+]

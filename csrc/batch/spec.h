@@ -1,4 +1,4 @@
-// What to take from each record. tf1train/inputs/features.py checks the user's values and fills these in.
+// What to take from each record. tf1train/inputs/columns.py fills these in.
 #pragma once
 
 #include <cstdint>

@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "records/buckets.h"
+#include "records/bucketing.h"
 #include "records/downloads.h"
 #include "records/shard.h"
 

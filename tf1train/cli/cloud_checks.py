@@ -11,11 +11,12 @@ from tf1train.cli.flags import split_arguments
 from tf1train.cli.job_commands import check_training_flags
 from tf1train.cli.options import CLUSTER_FLAGS, Options
 from tf1train.console import log
-from tf1train.errors import Error, UsageError, did_you_mean
+from tf1train.errors import Error, UsageError
 from tf1train.launch.cloud import checks, tuning
 from tf1train.launch.cloud.job import CloudJob
 from tf1train.recipes.lookup import ModuleMissing
-from tf1train.storage import bucket
+from tf1train.storage import bucket, client
+from tf1train.wording import did_you_mean
 
 
 def argument_problems(job: CloudJob) -> Iterator[Error]:
@@ -35,9 +36,9 @@ def trainer_problems(job: CloudJob, package_path: Optional[str], offline: bool, 
     if package_path:
         sys.path.insert(0, os.path.dirname(os.path.abspath(package_path)))
     try:
-        with _as_the_chief(job), bucket.forbidden() if offline else contextlib.nullcontext():
+        with _as_the_chief(job), client.forbidden() if offline else contextlib.nullcontext():
             return _problems(job, flags, on_vertex)
-    except bucket.Forbidden:
+    except client.Forbidden:
         log.info("the data and the model are checked only when the job is submitted")
     except ModuleMissing as error:
         log.warning(f"{error.problem} here, so its flags and data are not checked; the image must have it")
@@ -77,7 +78,7 @@ def _problems(job: CloudJob, flags: Sequence[str], on_vertex: bool) -> List[Erro
     if named and on_vertex:
         return [checks.local_path_error(place, path) for place, path in named]
     options.values.num_gpus = 0  # This machine need have none.
-    bucket.refuse_if_forbidden()
+    client.refuse_if_forbidden()
     training = recipe._job(options.settings(), options.flags_to_save())
     from tf1train.training.check import check_job
 

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Sequence
 
+from tf1train import packages
 from tf1train.cli.command import Command
 from tf1train.cli.job_commands import check_training_flags, print_json
 from tf1train.cli.options import CLUSTER_FLAGS, Options
@@ -12,7 +13,7 @@ from tf1train.errors import JobDirError, UsageError
 from tf1train.launch.local import LocalCluster
 from tf1train.recipes.recipe import Flag
 from tf1train.storage.paths import local_path
-from tf1train.training.job_dir import read_status
+from tf1train.training.status import read_status
 
 _MOST_TASKS = 256
 
@@ -38,6 +39,7 @@ class Local(Command):
         if values.workers > 1 and values.ps == 0:
             raise UsageError("several workers need a ps to hold the variables they share", "Pass --ps=1.")
         command = [values.script, *rest] if values.script else ["-m", "tf1train", "train", *rest, *_agreed_flags(rest)]
+        packages.check_tensorflow()
         cluster = LocalCluster(
             [sys.executable, *command], values.workers, values.ps, values.evaluator, values.max_restarts
         )

@@ -1,20 +1,19 @@
 """`--config FILE.yaml`: the same names as the flags."""
 
-from typing import Any, List, Optional
+from typing import List
 
 import yaml
 
 from tf1train.cli.flags import Given, normal_name
-from tf1train.errors import DataError, UsageError
-from tf1train.storage.text import read_bytes
-from tf1train.storage.yaml_nodes import compose, is_in_curly_quotes
+from tf1train.errors import UsageError
+from tf1train.storage.yaml_nodes import is_empty, is_in_curly_quotes, read_yaml
 
 _FORM = "Write one `name: value` a line, with the names of the flags."
 
 
 def read_config(path: str) -> List[Given]:
     """Values stay text, as on the command line, so YAML's guesses (1e-3 a string, 010 octal) never apply."""
-    document = _compose(path)
+    document = read_yaml(path)
     if not isinstance(document, yaml.MappingNode):
         raise UsageError(f"{path}: it holds no list of settings", _FORM)
     given, seen = [], set()
@@ -27,7 +26,7 @@ def read_config(path: str) -> List[Given]:
         if name in seen or name == "config":
             raise UsageError(f"{place}{name} " + ("is given twice" if name in seen else "cannot name another file"))
         seen.add(name)
-        if not value.tag.endswith(":null"):
+        if not is_empty(value):
             given.append(Given(name, ",".join(_text(item, place) for item in items), place))
     return given
 
@@ -36,13 +35,3 @@ def _text(node: yaml.ScalarNode, place: str) -> str:
     if is_in_curly_quotes(node):
         raise UsageError(f"{place}{node.value} is in curly quotes", "Use straight quotes, or none.")
     return node.value
-
-
-def _compose(path: str) -> Optional[Any]:
-    advice = f"{_FORM} Use plain spaces, not tabs or no-break spaces, and leave out any ``` lines."
-    try:
-        return compose(read_bytes(path, largest_mib=1), path, advice)
-    except DataError as error:
-        raise UsageError(error.problem, "Check the path given to --config.") from None
-    except RecursionError:
-        raise UsageError(f"{path}: settings cannot be nested", _FORM) from None

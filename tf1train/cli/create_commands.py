@@ -10,14 +10,16 @@ from typing import Callable, Dict, List, Optional, Sequence
 from tf1train.cli.command import Command
 from tf1train.cli.job_commands import print_json
 from tf1train.console import log
-from tf1train.errors import UsageError, as_given, counted, first_few
+from tf1train.errors import UsageError, as_given
 from tf1train.recipes.recipe import Flag
 from tf1train.records.creating import arrays, box_table, cifar10, coco, detection_sets, mnist, voc
 from tf1train.records.creating.boxes import Annotations
 from tf1train.records.creating.classes import Classes, read_label_list
 from tf1train.records.creating.labelled_pictures import PictureSets, read_picture_sets
-from tf1train.records.creating.writing import MOST_SHARDS, Features, Output, Written, in_parallel
+from tf1train.records.creating.writing import MOST_SHARDS, Features, Output, Written
+from tf1train.records.parallel import in_parallel
 from tf1train.storage.paths import file_size, local_path, readable_path
+from tf1train.wording import counted, first_few
 
 _OUTPUT = [
     Flag("output", None, "the folder to write"),

@@ -6,13 +6,11 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any, Dict, Iterable, List, Mapping, Optional, Sequence, Tuple
 
-from tf1train.errors import UsageError, did_you_mean
+from tf1train.errors import UsageError
 from tf1train.recipes.recipe import Flag
+from tf1train.storage.yaml_nodes import BOOLEANS
+from tf1train.wording import did_you_mean
 
-_BOOLEANS = {
-    **dict.fromkeys(["true", "t", "yes", "on", "1"], True),
-    **dict.fromkeys(["false", "f", "no", "off", "0"], False),
-}
 _EXPECTED = {int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -96,7 +94,7 @@ def _convert(given: Given, flag: Flag) -> Any:
         if kind is list:
             return [part.strip() for part in text.split(",") if part.strip()]
         if kind is bool:
-            return _BOOLEANS[text.lower()]
+            return BOOLEANS[text.lower()]
         return _number(text, kind) if kind in (int, float) else given.text
     except (KeyError, ValueError):
         expected = " or ".join(flag.choices) or _EXPECTED[kind]

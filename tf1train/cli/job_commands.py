@@ -9,10 +9,12 @@ from tf1train.cli.command import Command
 from tf1train.cli.options import Options
 from tf1train.cluster.spec import Cluster
 from tf1train.console import log
-from tf1train.errors import ModelError, UsageError, as_given, counted
+from tf1train.errors import ModelError, UsageError, as_given
 from tf1train.recipes.lookup import built_in_recipes, find_recipe
 from tf1train.recipes.recipe import Flag, Recipe
 from tf1train.storage.paths import find_files, readable_path
+from tf1train.training.job_dir import LAYOUTS
+from tf1train.wording import counted
 
 if TYPE_CHECKING:
     from tf1train.training.checkpoint_files import Checkpoint
@@ -189,7 +191,7 @@ class Predict(Command):
 
 
 def _export_in(job_dir: str) -> str:
-    places = [readable_path(job_dir) / name for name in ("export", "model")]
+    places = [readable_path(job_dir) / layout.export for layout in LAYOUTS]
     return str(next((place for place in places if place.is_dir()), places[0]))
 
 

@@ -8,10 +8,19 @@ import sys
 import traceback
 from typing import List, NoReturn, Sequence, Tuple
 
-from tf1train.cli import cloud_commands, cluster_commands, create_commands, job_commands, record_commands
+from tf1train.cli import (
+    cloud_commands,
+    cluster_commands,
+    create_commands,
+    first_steps,
+    job_commands,
+    record_commands,
+    submit_command,
+)
 from tf1train.cli.command import Command
-from tf1train.errors import Error, Interrupted, UsageError, did_you_mean, report
+from tf1train.errors import Error, Interrupted, UsageError, report
 from tf1train.storage import mirror, uploads
+from tf1train.wording import did_you_mean
 
 _COMMANDS: List[Command] = [
     job_commands.Train(),
@@ -21,7 +30,9 @@ _COMMANDS: List[Command] = [
     job_commands.Export(),
     job_commands.Predict(),
     cluster_commands.StatusCommand(),
-    cloud_commands.Submit(),
+    first_steps.Demo(),
+    first_steps.Configs(),
+    submit_command.Submit(),
     cloud_commands.Describe(),
     cloud_commands.Follow(),
     cloud_commands.Cancel(),

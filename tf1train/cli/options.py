@@ -41,7 +41,7 @@ A complete command, for a cluster of two workers and a ps on this machine:
 One task of that cluster (start the others with --task_index=1, and with --job_name=ps):
   python -m tf1train --job_name=worker --task_index=0 --ps_hosts=127.0.0.1:2222 \\
     --worker_hosts=127.0.0.1:2223,127.0.0.1:2224 --model=mnist --train_data=out/demo/train.tfrecords --job_dir=out/job
-`make demo` writes those records. `tf1train --help` lists all flags."""
+`tf1train demo` writes those records. `tf1train --help` lists all flags."""
 
 
 class Options:

@@ -9,12 +9,13 @@ from typing import Any, Callable, Dict, List, Sequence, Tuple
 
 from tf1train.cli.command import Command
 from tf1train.cli.job_commands import print_json
-from tf1train.errors import DataError, UsageError, advice_for_bad_records, counted, first_few
+from tf1train.errors import DataError, UsageError, advice_for_bad_records
 from tf1train.recipes.recipe import Flag
 from tf1train.records import contact_sheet, tools
 from tf1train.records.inspection import Inspection
-from tf1train.records.shard import for_each_file
+from tf1train.records.parallel import for_each_file
 from tf1train.storage.paths import find_files
+from tf1train.wording import counted, first_few
 
 _JSON = Flag("json", False, "print the result as JSON")
 

@@ -2,23 +2,17 @@
 
 import ctypes
 import functools
-import glob
 import os
-import shlex
-import sys
 from typing import Iterator, List, Optional
 
-from tensorflow.python.platform import build_info
-
+from tf1train import packages
 from tf1train.cluster import gpu_driver
 from tf1train.cluster.gpu_driver import DriverFailure, Gpu
 from tf1train.console import log
-from tf1train.errors import Error, SetupError, counted
-from tf1train.runtime import tf
+from tf1train.errors import Error, SetupError, joined
+from tf1train.runtime import build_info, tf
+from tf1train.wording import counted
 
-_PIP = f"{shlex.quote(sys.executable)} -m pip"
-_CPU_PACKAGES = ("tensorflow", "tensorflow-cpu", "intel-tensorflow")
-_GPU_PACKAGES = ("tensorflow-gpu", "nvidia-tensorflow")
 # TensorFlow passes over every GPU unless it can load all of these.
 _CUDA_10_LIBRARIES = [
     *(f"lib{name}.so.10.0" for name in ("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse")),
@@ -35,12 +29,12 @@ def count_gpus(wanted: Optional[int]) -> int:
     survey = _Survey(wanted or 1)
     if wanted is None:
         if survey.usable == 0 and survey.has_card:
-            reasons = Error.joined(survey.obstacles())
+            reasons = joined(survey.obstacles())
             problem = f"THIS JOB RUNS ON THE CPU, though the machine has a GPU:\n{reasons.problem}"
             log.warning(SetupError(problem, f"{reasons.advice}\nIf the CPU is what you want, pass --num_gpus=0."))
         return min(survey.usable, 1)
     if survey.usable < wanted or _clashing_packages():
-        reasons = Error.joined(survey.obstacles())
+        reasons = joined(survey.obstacles())
         instead = 0 if _clashing_packages() else survey.usable
         raise SetupError(
             f"--num_gpus is {wanted}, but " + reasons.problem.replace("\n", ",\nand "),
@@ -120,25 +114,16 @@ class _Survey:
                 "This card needs NVIDIA's build of TensorFlow 1.15. In a new Python 3.8 environment: "
                 "pip install nvidia-pyindex && pip install nvidia-tensorflow; then install tf1train there."
             )
-        # Removing only one of two would take the other's files with it.
-        installed = " ".join(_installed(*_CPU_PACKAGES, *_GPU_PACKAGES)) or "tensorflow"
-        return f"Mend it: {_PIP} uninstall -y {installed} && {_PIP} install tensorflow-gpu==1.15.5 'protobuf<3.21'"
+        return packages.how_to_install_tensorflow("tensorflow-gpu")
 
 
 def _is_for_cuda_10() -> bool:
     return str(getattr(build_info, "cuda_version_number", "")) in ("10", "10.0")
 
 
-def _installed(*packages: str) -> List[str]:
-    def is_in(folder: str, package: str) -> bool:
-        return bool(glob.glob(os.path.join(glob.escape(folder), f"{package.replace('-', '_')}-[0-9]*-info")))
-
-    return [package for package in packages if any(is_in(folder, package) for folder in sys.path)]
-
-
 def _clashing_packages() -> List[str]:
-    for_cpu, for_gpu = _installed(*_CPU_PACKAGES), _installed(*_GPU_PACKAGES)
-    return [for_cpu[0], for_gpu[0]] if for_cpu and for_gpu else []
+    for_cpu, for_gpu = packages.versions(*packages.FOR_THE_CPU), packages.versions(*packages.FOR_GPUS)
+    return [*for_cpu, *for_gpu] if for_cpu and for_gpu else []
 
 
 def _can_load(library: str) -> bool:

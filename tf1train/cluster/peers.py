@@ -6,7 +6,8 @@ from typing import Callable, Dict, List, Optional, Set, Tuple
 from tf1train.cluster.cards import Card, Peer, Phase
 from tf1train.cluster.spec import Cluster, Task
 from tf1train.console import log
-from tf1train.errors import ClusterError, DataError, Diverged, Error, ModelError, PeerFailed, first_few
+from tf1train.errors import ClusterError, DataError, Diverged, Error, ModelError, PeerFailed
+from tf1train.wording import first_few
 
 # Another try would fail the same way, so these end the whole job.
 _FATAL_IN_ANY_TASK = (DataError.exit_code, Diverged.exit_code, ModelError.exit_code)

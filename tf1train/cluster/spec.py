@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, Dict, List, Optional, Sequence, Union
 
-from tf1train.errors import UsageError, did_you_mean
+from tf1train.errors import UsageError
+from tf1train.wording import did_you_mean
 
 Hosts = Union[None, str, Sequence[str]]
 

@@ -10,9 +10,10 @@ from typing import Callable, List, Sequence, TypeVar
 from tf1train import _native
 from tf1train.background import in_background, is_done_within
 from tf1train.console import log, progress_bar
-from tf1train.errors import DataError, advice_for_bad_records, counted, first_few
+from tf1train.errors import DataError, advice_for_bad_records
 from tf1train.records.shard import scan
 from tf1train.records.tools import Report
+from tf1train.wording import counted, first_few
 
 _RECORDS_AT_ONCE = 64
 
@@ -39,13 +40,17 @@ def while_indexing(reader: _native.BatchReader, files: int, work: Callable[[], R
 
 
 def read_records(
-    reader: _native.BatchReader, seconds: float = math.inf, on_progress: Callable[[int], object] = lambda count: None
+    reader: _native.BatchReader,
+    seconds: float = math.inf,
+    most: float = math.inf,
+    on_progress: Callable[[int], object] = lambda count: None,
 ) -> Findings:
-    """Reads, parses and decodes as training would, until the epoch or the time is over."""
+    """Reads, parses and decodes as training would, until the epoch, the time or the number is over."""
     findings = Findings(0, [])
     deadline = time.monotonic() + seconds
     while True:
-        records, problems = reader.check(findings.records, _RECORDS_AT_ONCE)
+        wanted = int(min(_RECORDS_AT_ONCE, most - findings.records))
+        records, problems = reader.check(findings.records, wanted)
         findings.records += records
         findings.problems += problems
         on_progress(records)
@@ -56,7 +61,8 @@ def read_records(
 def quick_look(reader: _native.BatchReader, files: int, seconds: float) -> Findings:
     """The framing of every shard that the first batch needs, and the content of as many records as come cheaply."""
     damage = while_indexing(reader, files, reader.known_damage)
-    findings = read_records(reader, seconds)
+    at_hand = sum(count for count in reader.counts() if count > 0)  # Any more would first be downloaded or unpacked.
+    findings = read_records(reader, seconds, at_hand)
     findings.problems = list(dict.fromkeys(damage + findings.problems))
     return findings
 

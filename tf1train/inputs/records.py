@@ -14,7 +14,8 @@ from tf1train.inputs.columns import Column, make_columns
 from tf1train.inputs.features import EncodedImage, is_whole_number
 from tf1train.inputs.queue_runner import BatchQueueRunner, Start
 from tf1train.records.downloads import downloads_for
-from tf1train.records.shard import index_cache, usable_cores
+from tf1train.records.parallel import usable_cores
+from tf1train.records.shard import index_cache
 from tf1train.runtime import tf
 from tf1train.storage.paths import Patterns, absolute, as_list, find_files
 

@@ -85,7 +85,7 @@ def _padded(values: tf.SparseTensor, feature: tf.io.FixedLenSequenceFeature) -> 
 
 
 def _raw_pixels(stored: tf.Tensor, image: RawImage) -> tf.Tensor:
-    height, width, channels = image.output_shape
+    height, width, channels = image._output_shape
     pixels = tf.io.decode_raw(stored, tf.uint8)
     if image.layout == "CHW":
         return tf.transpose(tf.reshape(pixels, [-1, channels, height, width]), [0, 2, 3, 1])
@@ -103,5 +103,5 @@ def decoded_images(encoded: tf.Tensor, image: EncodedImage) -> tf.Tensor:
         return tf.image.resize_bilinear(pixels[None], image.size, half_pixel_centers=True)[0]
 
     decoded = tf.map_fn(decode_one, encoded, tf.float32, back_prop=False)
-    decoded.set_shape([None, *image.output_shape])
+    decoded.set_shape([None, *image._output_shape])
     return normalised(decoded, image)

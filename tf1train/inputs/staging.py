@@ -2,9 +2,7 @@
 
 from typing import Any, Callable, Dict, List, Sequence
 
-from tensorflow.python.ops.data_flow_ops import StagingArea
-
-from tf1train.runtime import tf
+from tf1train.runtime import StagingArea, tf
 
 Batch = Dict[str, Any]
 

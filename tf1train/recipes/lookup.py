@@ -6,8 +6,9 @@ import pkgutil
 import sys
 from typing import Any, Collection, List, Mapping, Optional, Type
 
-from tf1train.errors import UsageError, did_you_mean
+from tf1train.errors import UsageError
 from tf1train.recipes.recipe import Recipe
+from tf1train.wording import did_you_mean
 
 
 class ModuleMissing(UsageError):

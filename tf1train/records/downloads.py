@@ -8,7 +8,7 @@ from typing import Optional, Sequence
 from tf1train import _native
 from tf1train.background import in_background
 from tf1train.errors import Error
-from tf1train.storage import bucket
+from tf1train.storage import client
 from tf1train.storage.cache import open_cached
 from tf1train.storage.remote_files import RemoteFile
 
@@ -21,7 +21,7 @@ def downloads_for(files: Sequence[str]) -> Optional[_native.Downloads]:
     if not any(stored):
         return None
     requests, native_end = os.pipe()
-    downloads = _native.Downloads([each.size if each else -1 for each in stored], native_end, bucket.CONNECTIONS)
+    downloads = _native.Downloads([each.size if each else -1 for each in stored], native_end, client.CONNECTIONS)
 
     def serve(own_end: int) -> None:
         for request in iter(functools.partial(os.read, own_end, _REQUEST.size), b""):
@@ -33,7 +33,7 @@ def downloads_for(files: Sequence[str]) -> Optional[_native.Downloads]:
                 downloads.deliver(ticket, -1, problem)
         os.close(own_end)
 
-    for _ in range(bucket.CONNECTIONS):
+    for _ in range(client.CONNECTIONS):
         in_background(functools.partial(serve, os.dup(requests)), "downloading")
     os.close(requests)
     return downloads

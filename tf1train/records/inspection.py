@@ -10,9 +10,11 @@ from typing import Any, Counter, Dict, Iterator, List, Optional, Sequence, Set, 
 
 from tf1train import _native
 from tf1train.console import progress_bar
-from tf1train.errors import DataError, UsageError, counted
-from tf1train.records.shard import for_each_file, scan
+from tf1train.errors import DataError, UsageError
+from tf1train.records.parallel import for_each_file
+from tf1train.records.shard import scan
 from tf1train.records.tools import Report
+from tf1train.wording import counted
 
 _MOST_DISTINCT_VALUES = 2000
 _MOST_FEATURES = 10_000

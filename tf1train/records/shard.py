@@ -1,25 +1,18 @@
-"""One TFRecord file with random access, and many of them in parallel."""
+"""One TFRecord file with random access."""
 
 import operator
 import os
-from concurrent.futures import ThreadPoolExecutor
-from typing import Callable, Iterator, List, Optional, Sequence, TypeVar
+from typing import Iterator, List, Optional
 
 import numpy as np
 
 from tf1train import _native
-from tf1train.console import progress_bar
 from tf1train.errors import DataError
-from tf1train.storage.bucket import CONNECTIONS, is_remote, look_up
+from tf1train.records.parallel import for_each_file
+from tf1train.storage.bucket import is_remote, look_up
 from tf1train.storage.cache import cache_home, open_cached
 from tf1train.storage.paths import PathLike, Patterns, find_files
 from tf1train.storage.remote_files import RemoteFile
-
-Result = TypeVar("Result")
-
-
-def usable_cores() -> int:
-    return min(len(os.sched_getaffinity(0)), 64)
 
 
 def index_cache() -> bytes:
@@ -47,17 +40,6 @@ def open_indexed(path: str, rebuild: bool = False) -> _native.Shard:
 def scan(path: str, verify: bool) -> _native.Shard:
     """The shard from its own bytes, read past any damage, which it lists. Writes nothing."""
     return open_native(path, None, rebuild_index=False, verify=verify, past_damage=True)
-
-
-def for_each_file(work: Callable[[str], Result], files: Sequence[str], description: str) -> List[Result]:
-    """Runs `work`, which should release the GIL, on all cores."""
-    threads = CONNECTIONS if any(map(is_remote, files)) else usable_cores()
-    with ThreadPoolExecutor(threads) as pool, progress_bar(description, len(files), " files") as bar:
-        results = []
-        for result in pool.map(work, files):
-            results.append(result)
-            bar.update()
-        return results
 
 
 class Shard:

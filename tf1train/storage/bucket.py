@@ -1,58 +1,21 @@
-"""Cloud Storage objects, through google-cloud-storage: checksummed, retried until a deadline, with plain errors."""
+"""Cloud Storage objects, through google-cloud-storage, with their checksums."""
 
 import base64
-import contextlib
 import functools
 import io
 import os
-import threading
-import time
-import warnings
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Callable, Iterator, List, Optional, Tuple, TypeVar
+from typing import Any, BinaryIO, List, Optional, Tuple
 
-from tf1train.console import log
 from tf1train.errors import StorageError, UsageError
-from tf1train.storage.credentials import SIGN_IN, default_credentials
-
-Result = TypeVar("Result")
+from tf1train.storage.client import Conflict, Missing, client, once, retried
 
 SCHEME = "gs://"
-CONNECTIONS = 16
 _PIECE_BYTES = 16 << 20
 _LEAST_COUNTED_BYTES = 64 << 10
 _FIELDS = "items(name,size,generation,crc32c,contentEncoding),prefixes,nextPageToken"
 
 bytes_moved = 0  # A sign of progress. Small objects do not count, since a stalled job still writes its status.
-_connecting = threading.Lock()
-_is_forbidden = threading.Event()
-
-
-class Conflict(StorageError):
-    """The object is not the one that was expected there."""
-
-
-class Missing(StorageError):
-    pass
-
-
-class Forbidden(Exception):
-    """Within `forbidden`. It is no Error, so that no check takes it for a fault of the user's."""
-
-
-@contextlib.contextmanager
-def forbidden() -> Iterator[None]:
-    """For a command that has promised to use no network."""
-    _is_forbidden.set()
-    try:
-        yield
-    finally:
-        _is_forbidden.clear()
-
-
-def refuse_if_forbidden() -> None:
-    if _is_forbidden.is_set():
-        raise Forbidden
 
 
 @dataclass(frozen=True)
@@ -81,16 +44,6 @@ def split_url(url: str) -> Tuple[str, str]:
     return bucket, name
 
 
-def number_from_environment(name: str) -> Optional[float]:
-    text = os.environ.get(name)
-    try:
-        if text and not 0 < float(text) < 1e9:
-            raise ValueError
-        return float(text) if text else None
-    except ValueError:
-        raise UsageError(f"{name} must be a number above 0, not {text!r}") from None
-
-
 def listing(prefix: str, recursive: bool = False) -> Tuple[List[Stored], List[str]]:
     """The objects and the folders whose names begin so. A request for each thousand."""
     bucket, name = split_url(prefix)
@@ -98,8 +51,8 @@ def listing(prefix: str, recursive: bool = False) -> Tuple[List[Stored], List[st
     folders: List[str] = []
 
     def read_page(token: Optional[str]) -> Optional[str]:
-        found = _client().list_blobs(
-            bucket, prefix=name, delimiter=None if recursive else "/", page_token=token, fields=_FIELDS, **_once()
+        found = client().list_blobs(
+            bucket, prefix=name, delimiter=None if recursive else "/", page_token=token, fields=_FIELDS, **once()
         )
         page = next(found.pages)
         objects.extend(Stored.of(blob) for blob in page if not blob.name.endswith("/"))
@@ -107,9 +60,9 @@ def listing(prefix: str, recursive: bool = False) -> Tuple[List[Stored], List[st
         return found.next_page_token
 
     try:
-        token = _retried(prefix, "listed", lambda: read_page(None))
+        token = retried(prefix, "listed", lambda: read_page(None))
         while token:
-            token = _retried(prefix, "listed", functools.partial(read_page, token))
+            token = retried(prefix, "listed", functools.partial(read_page, token))
     except Missing:
         advice = f"Check its name, or make it: gcloud storage buckets create {SCHEME}{bucket}"
         raise StorageError(f"{prefix}: there is no bucket called {bucket}", advice) from None
@@ -128,7 +81,7 @@ def download(stored: Stored, file: BinaryIO) -> None:
         size = min(_PIECE_BYTES, stored.size - start)
         span = {} if size == stored.size else {"start": start, "end": start + size - 1}
         content = _blob(stored.url, stored.generation).download_as_bytes(
-            raw_download=True, checksum=None, single_shot_download=True, **span, **_once()
+            raw_download=True, checksum=None, single_shot_download=True, **span, **once()
         )
         if len(content) != size:
             raise ConnectionError("the stream broke off")
@@ -138,14 +91,14 @@ def download(stored: Stored, file: BinaryIO) -> None:
         file.seek(0)
         checksum = _Checksum()
         for start in range(0, stored.size, _PIECE_BYTES):
-            content = _retried(stored.url, "read", functools.partial(piece, start))
+            content = retried(stored.url, "read", functools.partial(piece, start))
             checksum.update(content)
             _count(len(content))
             file.write(content)
         if stored.crc not in (None, checksum.text()):
             raise _Garbled
 
-    _retried(stored.url, "read", whole, only=_Garbled)
+    retried(stored.url, "read", whole, only=_Garbled)
     file.flush()
 
 
@@ -169,11 +122,11 @@ def upload(url: str, file: BinaryIO, replacing: Optional[int] = None) -> Stored:
         attempts += 1
         blob = _blob(url)
         blob.chunk_size, blob.crc32c = _PIECE_BYTES, checksum.text()
-        blob.upload_from_file(source, rewind=True, size=size, if_generation_match=replacing, checksum=None, **_once())
+        blob.upload_from_file(source, rewind=True, size=size, if_generation_match=replacing, checksum=None, **once())
         return Stored.of(blob)
 
     try:
-        return _retried(url, "written", attempt)
+        return retried(url, "written", attempt)
     except Missing:
         listing(url)  # Names the bucket, if that is what is missing.
         raise
@@ -186,7 +139,7 @@ def upload(url: str, file: BinaryIO, replacing: Optional[int] = None) -> Stored:
 
 def delete(url: str) -> None:
     try:
-        _retried(url, "deleted", lambda: _blob(url).delete(**_once()))
+        retried(url, "deleted", lambda: _blob(url).delete(**once()))
     except Missing:
         return
 
@@ -225,88 +178,6 @@ def _count(size: int) -> None:
     bytes_moved += size if size >= _LEAST_COUNTED_BYTES else 0
 
 
-def is_in_use() -> bool:
-    return bool(_client_for.cache_info().currsize)
-
-
-def _client() -> Any:
-    refuse_if_forbidden()
-    with _connecting:
-        return _client_for(os.environ.get("STORAGE_EMULATOR_HOST"))
-
-
-@functools.lru_cache(maxsize=None)
-def _client_for(emulator: Optional[str]) -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Of Python's age.
-        from google.cloud import storage
-        from requests.adapters import HTTPAdapter
-
-    client = storage.Client(project=None, credentials=None if emulator else default_credentials())
-    for scheme in ("http://", "https://"):
-        client._http.mount(scheme, HTTPAdapter(pool_maxsize=4 * CONNECTIONS))
-    return client
-
-
 def _blob(url: str, generation: Optional[int] = None) -> Any:
     bucket, name = split_url(url)
-    return _client().bucket(bucket).blob(name, generation=generation)
-
-
-def _deadline_secs() -> float:
-    return number_from_environment("TF1TRAIN_STORAGE_DEADLINE_SECS") or 120
-
-
-def _once() -> dict:
-    return {"retry": None, "timeout": min(30, _deadline_secs())}
-
-
-def _retried(url: str, verb: str, call: Callable[[], Result], only: Optional[type] = None) -> Result:
-    _client()
-    from google.api_core import exceptions, retry
-    from google.auth.exceptions import GoogleAuthError
-    from google.cloud.storage.retry import DEFAULT_RETRY
-
-    said_at = time.monotonic() - 27  # The first warning comes after 3 s.
-
-    def is_passing(error: Exception) -> bool:
-        was_garbled = isinstance(error, exceptions.BadRequest) and "crc32c" in str(error).lower()
-        return isinstance(error, only) if only else was_garbled or DEFAULT_RETRY._predicate(error)
-
-    def warn(error: Exception) -> None:
-        nonlocal said_at
-        if time.monotonic() - said_at > 30:
-            said_at = time.monotonic()
-            log.warning(f"{url} cannot be {verb} yet ({_cause(error)}); trying again")
-
-    try:
-        return retry.Retry(is_passing, initial=0.2, maximum=10, timeout=_deadline_secs(), on_error=warn)(call)()
-    except exceptions.RetryError as error:
-        raise StorageError(
-            f"{url} could not be {verb} within {_deadline_secs():.0f} s: {_cause(error.cause)}",
-            "Check the network, then run the same command again. To try longer, set TF1TRAIN_STORAGE_DEADLINE_SECS.",
-        ) from None
-    except exceptions.NotFound:
-        raise Missing(f"{url} is gone, or was replaced while in use", "Wait for what is writing it.") from None
-    except exceptions.PreconditionFailed:
-        raise Conflict(f"{url} was changed by another process") from None
-    except (exceptions.Unauthorized, GoogleAuthError) as error:
-        raise StorageError(f"{url}: the credentials were refused: {_cause(error)}", SIGN_IN) from None
-    except exceptions.Forbidden as error:
-        role = "objectViewer" if verb in ("listed", "read") else "objectAdmin"
-        raise StorageError(
-            f"{url} cannot be {verb}: permission denied ({_cause(error)})",
-            f"Give this account roles/storage.{role} on the bucket. On a VM, check its access scopes too.",
-        ) from None
-    except exceptions.GoogleAPICallError as error:
-        raise StorageError(f"{url} cannot be {verb}: {_cause(error)}") from None
-
-
-def _cause(error: Any) -> str:
-    response = getattr(error, "response", None)
-    if response is None:
-        return str(error).rpartition("Caused by ")[2].splitlines()[0][:200] if str(error) else type(error).__name__
-    try:
-        return f"HTTP {response.status_code}: {response.json()['error']['message']}"
-    except (ValueError, KeyError, TypeError):
-        return f"HTTP {response.status_code}"
+    return client().bucket(bucket).blob(name, generation=generation)

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 from tf1train.errors import StorageError
-from tf1train.storage import bucket
+from tf1train.storage import bucket, client
 
 _DEFAULT_BYTES = 100 * 10**9
 
@@ -81,7 +81,7 @@ def _make_room(folder: Path, added: int) -> None:
             with contextlib.suppress(FileNotFoundError):
                 files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
         held = sum(size for _, size, _ in files)
-        chosen = bucket.number_from_environment("TF1TRAIN_CACHE_GB")
+        chosen = client.number_from_environment("TF1TRAIN_CACHE_GB")
         limit = chosen * 1e9 if chosen else min(_DEFAULT_BYTES, (shutil.disk_usage(folder).free + held) / 2)
         slack = limit / 32
         for _, size, path in sorted(files) if held > limit else ():

@@ -4,7 +4,7 @@ import io
 import threading
 from typing import Callable, Optional
 
-from tf1train.storage import bucket
+from tf1train.storage import bucket, client
 
 
 class Lease:
@@ -24,7 +24,7 @@ class Lease:
                 try:
                     self._generation = bucket.upload(self._url, io.BytesIO(content), self._generation).generation
                     return True
-                except bucket.Conflict:
+                except client.Conflict:
                     self._catch_up(bucket.look_up(self._url))
             return False
 
@@ -36,7 +36,7 @@ class Lease:
     def _catch_up(self, stored: Optional[bucket.Stored]) -> None:
         try:
             if stored and stored.generation != self._generation and not self._is_own(bucket.read(stored)):
-                raise bucket.Missing(self._url)
-        except bucket.Missing:
+                raise client.Missing(self._url)
+        except client.Missing:
             self.is_lost = True
         self._generation = stored.generation if stored else 0

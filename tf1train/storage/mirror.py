@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Collection, Dict, List, Optional, Set, Tuple
 
 from tf1train import errors
-from tf1train.storage import bucket
+from tf1train.storage import bucket, client
 from tf1train.storage.atomic import replacing
 from tf1train.storage.cache import cache_home, no_room_error
 
@@ -51,7 +51,7 @@ def refresh(file: Path) -> Path:
     url = url_of(file)
     while url and file not in written_here:
         stored = bucket.look_up(url)
-        with contextlib.suppress(bucket.Missing):  # It was replaced just now.
+        with contextlib.suppress(client.Missing):  # It was replaced just now.
             if stored:
                 pull(stored)
             elif _pulled.pop(file, None):

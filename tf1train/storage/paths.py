@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Iterable, List, Union, cast
 
 from tf1train.console import log
-from tf1train.errors import DataError, UsageError, counted, first_few
+from tf1train.errors import DataError, UsageError
 from tf1train.storage import mirror
 from tf1train.storage.bucket import is_remote
 from tf1train.storage.bucket_path import BucketPath
 from tf1train.storage.remote_files import Listed, RemoteFile
+from tf1train.wording import counted, first_few
 
 PathLike = Union[str, "os.PathLike[str]"]
 Patterns = Union[PathLike, Iterable[PathLike]]

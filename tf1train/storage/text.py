@@ -4,6 +4,7 @@ import errno
 import gzip
 import io
 import os
+import re
 from typing import BinaryIO, Optional, cast
 
 from tf1train.errors import DataError
@@ -39,10 +40,11 @@ def read_bytes(path: PathLike, largest_mib: int) -> bytes:
 
 def read_text(path: PathLike, largest_mib: int) -> str:
     """UTF-8, with or without a BOM. Every line then ends in a plain newline."""
-    try:
-        text = read_bytes(path, largest_mib).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise DataError(f"{path} is not UTF-8 text", 'Save it as UTF-8. In Excel that is "CSV UTF-8".')
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = io.TextIOWrapper(io.BytesIO(read_bytes(path, largest_mib)), "utf-8", "surrogateescape").read()
+    unreadable = re.search("[\0\udc80-\udcff]", text)
+    if unreadable:
+        line = text.count("\n", 0, unreadable.start()) + 1
+        raise DataError(
+            f"{path}, line {line}: this is not UTF-8 text", 'Save it as UTF-8. In Excel that is "CSV UTF-8".'
+        )
+    return text.replace("\ufeff", "")  # Files that were joined have several.

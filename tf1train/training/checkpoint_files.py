@@ -5,18 +5,18 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Collection, Dict, Iterable, List, Optional, Set
+from typing import Collection, Dict, Iterable, List, Optional
 
 import numpy as np
 from google.protobuf import text_format
-from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState
-from tensorflow.python.training.saving.saveable_object_util import op_list_to_dict
 
 from tf1train.console import log
-from tf1train.errors import JobDirError, first_few
-from tf1train.runtime import cause_of, tf
-from tf1train.storage import bucket, mirror
+from tf1train.errors import JobDirError
+from tf1train.runtime import CheckpointState, cause_of, tf
+from tf1train.storage import bucket, client, mirror
 from tf1train.storage.paths import local_path
+from tf1train.training.job_dir import LAYOUTS
+from tf1train.wording import first_few
 
 POINTER = "checkpoint"
 _PART_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
@@ -56,7 +56,7 @@ def _download(prefix: Path) -> None:
     if url and Path(f"{prefix}.index") not in mirror.written_here:
         for stored in bucket.listing(url)[0]:
             if is_part_of(prefix, stored.url.rpartition("/")[2]) and not stored.url.endswith(".meta"):
-                with contextlib.suppress(bucket.Missing):  # It was pruned just now, and reads as incomplete.
+                with contextlib.suppress(client.Missing):  # It was pruned just now, and reads as incomplete.
                     mirror.pull(stored)
 
 
@@ -100,7 +100,7 @@ class Checkpoint:
             signature, not_finite = {}, []
             types = reader.get_variable_to_dtype_map()
             for name, shape in reader.get_variable_to_shape_map().items():
-                signature[name] = _describe(types[name], shape)
+                signature[name] = describe_tensor(types[name], shape)
                 if not types[name].is_numpy_compatible:  # Such as an iterator's state.
                     continue
                 value = reader.get_tensor(name)
@@ -140,7 +140,7 @@ def find_checkpoint(path: str) -> Checkpoint:
     """From a job directory, a checkpoint's prefix, or any one of its files."""
     place = checkpoint_path(path)
     if _names_in(place):
-        checkpoint = newest_good_checkpoint(place) or newest_good_checkpoint(place / "train")
+        checkpoint = next(filter(None, (newest_good_checkpoint(place / each.checkpoints) for each in LAYOUTS)), None)
     else:
         prefix = place.with_name(_PART_SUFFIX.sub("", place.name))
         exists = {prefix.name, f"{prefix.name}.index"} & set(_names_in(prefix.parent, prefix.name))
@@ -152,40 +152,5 @@ def find_checkpoint(path: str) -> Checkpoint:
     return checkpoint
 
 
-def _describe(dtype: tf.DType, shape: Iterable[int]) -> str:
+def describe_tensor(dtype: tf.DType, shape: Iterable[int]) -> str:
     return f"{dtype.base_dtype.name}{list(shape)}"
-
-
-def saved_name(variable: tf.Variable) -> str:
-    """The parts of a partitioned variable are saved as one."""
-    return variable._save_slice_info.full_name if variable._save_slice_info else variable.op.name
-
-
-def by_saved_name(variables: Iterable[tf.Variable]) -> Dict[str, object]:
-    return op_list_to_dict(list(variables), convert_variable_to_tensor=False)
-
-
-def other_saved_names(graph: tf.Graph) -> Set[str]:
-    """What a Saver writes besides variables, such as tables and iterators."""
-    return {spec.name for each in graph.get_collection(tf.GraphKeys.SAVEABLE_OBJECTS) for spec in each.specs}
-
-
-def signature_of(variables: Iterable[tf.Variable]) -> Signature:
-    def shape(variable: tf.Variable) -> List[int]:
-        if variable._save_slice_info:
-            return variable._save_slice_info.full_shape
-        return variable.shape.as_list() if variable.shape.rank is not None else []
-
-    return {saved_name(each): _describe(each.dtype, shape(each)) for each in variables}
-
-
-def differences(ours: Dict[str, str], theirs: Dict[str, str], here: str, there: str) -> List[str]:
-    lines = []
-    for name in sorted({*ours, *theirs}, key=lambda name: (name not in ours or name not in theirs, name)):
-        if ours.get(name) != theirs.get(name):
-            lines.append(f"{name}: {ours.get(name, 'absent')} {here}, {theirs.get(name, 'absent')} {there}")
-    return lines
-
-
-def different_model_error(checkpoint: Checkpoint, lines: List[str], advice: str) -> JobDirError:
-    return JobDirError(f"{checkpoint.prefix} was written by a different model:\n{first_few(lines)}", advice)

@@ -10,7 +10,7 @@ from typing import List
 
 from tf1train.console import log
 from tf1train.errors import StorageError
-from tf1train.storage import bucket, mirror, uploads
+from tf1train.storage import bucket, client, mirror, uploads
 from tf1train.storage.cache import cache_home
 from tf1train.training.checkpoint_files import POINTER, is_part_of
 from tf1train.training.claim import Claim
@@ -25,7 +25,7 @@ def upload_checkpoint(claim: Claim, prefix: Path, parts: List[Path], pruned: Lis
             uploads.send(part, replacing=0)
         _send_pointer(claim, prefix.with_name(POINTER))
     except StorageError as error:
-        claim.check(ask_bucket=isinstance(error, bucket.Conflict))
+        claim.check(ask_bucket=isinstance(error, client.Conflict))
         error.advice = f"{error.advice}\n{_keep(prefix, parts)}".strip()
         raise
     log.info(f"uploaded {prefix}")
@@ -44,7 +44,7 @@ def _send_pointer(claim: Claim, pointer: Path) -> None:
     while True:
         there = bucket.look_up(str(mirror.url_of(pointer)))
         claim.check(ask_bucket=True)
-        with contextlib.suppress(bucket.Conflict):
+        with contextlib.suppress(client.Conflict):
             uploads.send(pointer, replacing=there.generation if there else 0)
             return
 

@@ -12,28 +12,30 @@ from google.protobuf import text_format
 
 from tf1train import ops
 from tf1train.console import log
-from tf1train.errors import Diverged, JobDirError, first_few
+from tf1train.errors import Diverged, JobDirError
 from tf1train.runtime import cause_of, tf
 from tf1train.storage import mirror, uploads
 from tf1train.storage.atomic import flush_to_disk, replacing
 from tf1train.training import checkpoint_files as files
 from tf1train.training.checkpoint_uploads import remove_checkpoint, upload_checkpoint
 from tf1train.training.claim import Claim
+from tf1train.training.fitting import differences, different_model_error, other_saved_names, saved_name, signature_of
 from tf1train.training.graph import EXAMPLES_SEEN, TrainingGraph
 from tf1train.training.live_state import LIVE_VARIABLES
 from tf1train.training.sessions import Link
 from tf1train.training.warm_start import WarmStart
+from tf1train.wording import first_few
 
 _STAGING = ".saving"
 
 
 def model_differences(checkpoint: files.Checkpoint) -> List[str]:
     """Between the default graph and a checkpoint to resume from."""
-    ours = files.signature_of(tf.global_variables())
-    others = files.other_saved_names(tf.get_default_graph())
-    loose = {files.saved_name(each) for each in tf.global_variables() if not each.shape.is_fully_defined()}
+    ours = signature_of(tf.global_variables())
+    others = other_saved_names(tf.get_default_graph())
+    loose = {saved_name(each) for each in tf.global_variables() if not each.shape.is_fully_defined()}
     ignored = {EXAMPLES_SEEN, *others, *(loose & set(checkpoint.signature))}
-    return files.differences(
+    return differences(
         {name: kind for name, kind in ours.items() if name not in ignored},
         {name: kind for name, kind in checkpoint.signature.items() if name not in ignored},
         "in this model",
@@ -44,7 +46,7 @@ def model_differences(checkpoint: files.Checkpoint) -> List[str]:
 def check_resumable(checkpoint: Optional[files.Checkpoint]) -> None:
     lines = model_differences(checkpoint) if checkpoint else []
     if checkpoint and lines:
-        raise files.different_model_error(
+        raise different_model_error(
             checkpoint,
             lines,
             "Use the flags that it was trained with. To change the model, take a new --job_dir, and keep the weights "
@@ -64,7 +66,7 @@ class Checkpoints:
         self._keep_every_secs = 3600 * keep_every_hours
         self._kept_for_good_at = time.time()
         self._examples_per_step = examples_per_step
-        self._trainable = {files.saved_name(each) for each in tf.trainable_variables()}
+        self._trainable = {saved_name(each) for each in tf.trainable_variables()}
         self._initialise = tf.global_variables_initializer()
         self.saver = tf.train.Saver(sharded=False)
         # Checkpoints of other trainers lack our count of examples.

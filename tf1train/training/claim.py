@@ -10,11 +10,11 @@ from typing import Iterator, NoReturn, Optional
 
 from tf1train.console import log
 from tf1train.errors import JobDirError, StorageError
-from tf1train.storage import bucket, mirror
+from tf1train.storage import bucket, client, mirror
 from tf1train.storage.atomic import replacing
 from tf1train.storage.lease import Lease
 from tf1train.training import job_dir
-from tf1train.training.job_dir import Status
+from tf1train.training.status import ENDED, STATUS, Status, is_running, read_status
 
 _RENEWAL_SECS = 3  # A bucket allows about one write a second to one name.
 _EXPIRY_SECS = 15
@@ -34,7 +34,7 @@ class Claim:
         status.updated = time.time()
         with contextlib.suppress(OSError, StorageError):
             if not self._lease:
-                with replacing(self._folder / job_dir.STATUS, durable=False) as file:
+                with replacing(self._folder / STATUS, durable=False) as file:
                     file.write(status.encoded())
             elif is_last or time.monotonic() - self._renewed_at > _RENEWAL_SECS:
                 self._lease.write(status.encoded())
@@ -66,11 +66,11 @@ def claim(folder: Path) -> Iterator[Claim]:
 
 
 def _take_lease(folder: Path) -> Lease:
-    url = f"{mirror.url_of(folder)}/{job_dir.STATUS}"
+    url = f"{mirror.url_of(folder)}/{STATUS}"
     stored = bucket.look_up(url)
     try:
         earlier = Status.decoded(bucket.read(stored), url) if stored else None
-    except bucket.Missing:
+    except client.Missing:
         _refuse(folder)
     if earlier and _may_be_alive(earlier):
         log.info(f"waiting {_EXPIRY_SECS} s to be sure that the earlier chief, on {earlier.host}, is gone")
@@ -90,18 +90,18 @@ def _take_lease(folder: Path) -> Lease:
 
 
 def _may_be_alive(status: Status) -> bool:
-    if status.state in job_dir.ENDED or time.time() - status.updated > _LONG_GONE_SECS:
+    if status.state in ENDED or time.time() - status.updated > _LONG_GONE_SECS:
         return False
     # A restarted container has its predecessor's host name, and often its process id.
-    return status.host != socket.gethostname() or (status.pid != os.getpid() and job_dir.is_running(status.pid))
+    return status.host != socket.gethostname() or (status.pid != os.getpid() and is_running(status.pid))
 
 
 def _has_ended(folder: Path) -> bool:
-    status = job_dir.read_status(folder)
-    return not status or status.state in job_dir.ENDED
+    status = read_status(folder)
+    return not status or status.state in ENDED
 
 
 def _refuse(folder: Path) -> NoReturn:
-    other = job_dir.read_status(folder)
+    other = read_status(folder)
     who = f" (process {other.pid} on {other.host})" if other else ""
     raise JobDirError(f"another chief{who} is using {folder}", "Stop it, or choose another --job_dir.")

@@ -2,60 +2,20 @@
 
 import contextlib
 import math
-from typing import Any, Callable, Dict, Iterator, List, Tuple
+from typing import Any, Callable, Dict, List, Tuple
 
 import numpy as np
 
 from tf1train.cluster.devices import Devices
-from tf1train.console import log, progress_bar
-from tf1train.errors import DataError, ModelError, first_few
+from tf1train.console import progress_bar
+from tf1train.errors import DataError, ModelError
 from tf1train.inputs.queue_runner import BatchQueueRunner
-from tf1train.runtime import cause_of, tf
+from tf1train.runtime import tf
 from tf1train.training import checkpoint_files as files
-from tf1train.training.graph import EXAMPLES_SEEN, Data, input_tensors, leading_tensor
+from tf1train.training.batches import Data, input_tensors, leading_tensor
+from tf1train.training.fitting import restore_for_inference
 from tf1train.training.model import ModelFn, build_model
-
-
-def check_fits(ours: files.Signature, checkpoint: files.Checkpoint) -> None:
-    """The checkpoint may hold more than the model, such as the optimizer's state."""
-    ours = {name: kind for name, kind in ours.items() if name != "global_step"}
-    theirs = {name: kind for name, kind in checkpoint.signature.items() if name in ours}
-    lines = files.differences(ours, theirs, "in this model", "in the checkpoint")
-    if lines:
-        raise files.different_model_error(checkpoint, lines, "Use the flags or the config that it was trained with.")
-
-
-def restore_for_inference(saver: tf.train.Saver, session: tf.Session, checkpoint: files.Checkpoint) -> None:
-    ours = files.signature_of(session.graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES))
-    check_fits(ours, checkpoint)
-    known = {EXAMPLES_SEEN, *files.other_saved_names(session.graph)}
-    unused = [
-        name
-        for name, kind in checkpoint.signature.items()
-        if not ({name, name.rpartition("/")[0]} & ours.keys() or kind.endswith("[]") or name in known)
-    ]
-    if unused:
-        log.warning(f"this model does not use {first_few(sorted(unused), 3, ', ')} of {checkpoint.prefix}")
-    saver.restore(session, checkpoint.prefix)
-
-
-@contextlib.contextmanager
-def failing_ops_as_model_errors() -> Iterator[None]:
-    try:
-        yield
-    except tf.errors.OpError as error:
-        raise op_failure(error) from None
-
-
-def op_failure(error: tf.errors.OpError) -> Exception:
-    name = f"the op {error.node_def.name} ({error.node_def.op})" if error.node_def else "an op"
-    frames = [frame for frame in error.op.traceback if "tensorflow_core" not in frame[0]] if error.op else []
-    origin = f"It was made at {frames[-1][0]}, line {frames[-1][1]}." if frames else ""
-    if isinstance(error, tf.errors.DataLossError):
-        return DataError(
-            f"{name} met damaged data: {cause_of(error)}", f"{origin} Find it with: tf1train records verify"
-        )
-    return ModelError(f"{name} failed: {cause_of(error)}", origin)
+from tf1train.training.op_failures import failing_ops_as_model_errors
 
 
 class Evaluator:

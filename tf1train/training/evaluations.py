@@ -5,10 +5,11 @@ from typing import Any, Dict, Optional
 
 from tf1train.console import log
 from tf1train.errors import JobDirError
-from tf1train.training import cloud_environment, job_dir
+from tf1train.training import cloud_environment
 from tf1train.training.checkpoint_files import Checkpoint, checkpoints_in
 from tf1train.training.evaluate import describe_metrics
 from tf1train.training.job import Job
+from tf1train.training.status import ENDED, GONE, read_status
 from tf1train.training.summaries import EventFile
 from tf1train.training.task import RunningTask
 from tf1train.training.watchdog import Diagnosis, Doing
@@ -74,8 +75,8 @@ def follow_checkpoints(task: RunningTask, job: Job, stop: threading.Event) -> Op
                 result = evaluate(checkpoint)
         if is_last_look:
             break
-        status = job_dir.read_status(task.folder)
-        if status and status.state not in job_dir.ENDED + job_dir.GONE:
+        status = read_status(task.folder)
+        if status and status.state not in ENDED + GONE:
             has_seen_chief = True
             task.watchdog.beat()
         task.watchdog.awaited = Diagnosis(

@@ -12,8 +12,8 @@ from tf1train.inputs.serving import serving_batch
 from tf1train.runtime import cause_of, tf
 from tf1train.storage import mirror, uploads
 from tf1train.training import checkpoint_files as files
-from tf1train.training.evaluate import restore_for_inference
-from tf1train.training.graph import flat_tensors
+from tf1train.training.batches import flat_tensors
+from tf1train.training.fitting import restore_for_inference
 from tf1train.training.graph_walks import ancestors
 from tf1train.training.model import ModelFn, build_model
 

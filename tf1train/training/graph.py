@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Callable, List, MutableMapping, Optional, Sequence, Tuple, Union
 
 from tf1train.cluster.devices import Devices
-from tf1train.errors import ModelError, UsageError, counted, first_few
+from tf1train.errors import ModelError, UsageError
 from tf1train.inputs.records import Records
 from tf1train.inputs.staging import Staging
 from tf1train.runtime import tf
+from tf1train.training.batches import Data, flat_tensors, input_tensors, split_batch, static_batch_size
 from tf1train.training.graph_walks import ancestors, assignments
 from tf1train.training.model import Model, ModelFn, build_model
+from tf1train.wording import first_few
 
-Data = Union[Records, Callable[[], Any]]
 Gradient = Union[tf.Tensor, tf.IndexedSlices]
 
 EXAMPLES_SEEN = "tf1train/examples_seen"
@@ -48,21 +49,6 @@ class TrainingGraph:
     summaries: Optional[tf.Tensor]
 
 
-def input_tensors(data: Data, training: bool) -> Any:
-    return data.tensors(training, worker_index=0, num_workers=1) if isinstance(data, Records) else data()
-
-
-def flat_tensors(batch: Any) -> List[tf.Tensor]:
-    return [part for part in tf.nest.flatten(batch, expand_composites=True) if isinstance(part, tf.Tensor)]
-
-
-def leading_tensor(batch: Any) -> Optional[Any]:
-    """The first tensor that has a batch dimension, dense if there is one."""
-    parts = tf.nest.flatten(batch)
-    dense = [part for part in parts if isinstance(part, tf.Tensor) and part.shape.rank != 0]
-    return next(iter(dense + [part for part in parts if isinstance(part, tf.SparseTensor)]), None)
-
-
 def build_training_graph(model_fn: ModelFn, data: Data, devices: Devices) -> TrainingGraph:
     with tf.device(devices.hub):
         global_step = tf.train.get_or_create_global_step()
@@ -76,8 +62,8 @@ def build_training_graph(model_fn: ModelFn, data: Data, devices: Devices) -> Tra
             inputs, refill, new_session = flat_tensors(staging.shares), [staging.refill], staging.clear
         else:
             batch = input_tensors(data, training=True)
-            batch_size = data.batch_size if isinstance(data, Records) else _static_batch_size(batch)
-            shares = _split(batch, batch_size, len(devices.towers))
+            batch_size = data.batch_size if isinstance(data, Records) else static_batch_size(batch)
+            shares = split_batch(batch, batch_size, len(devices.towers))
             inputs, refill, new_session = flat_tensors(batch), [], []
         with tf.control_dependencies([asked, *inputs, *refill]):
             arrived = tf.timestamp()
@@ -132,7 +118,7 @@ def _staging(data: Records, devices: Devices) -> Staging:
     dequeue = data._queue_for_devices(pinned=devices.gpus > 0)
 
     def next_shares() -> List[Any]:
-        shares = _split(dequeue(), data.batch_size, len(devices.towers))
+        shares = split_batch(dequeue(), data.batch_size, len(devices.towers))
         return [_on(tower, data._decoded, share) for tower, share in zip(devices.towers, shares)]
 
     return Staging(next_shares, devices.towers)
@@ -186,28 +172,6 @@ class _Tower:
         if not pairs:
             raise ModelError("the loss depends on no trainable variable", "Check that it is computed from the network.")
         return pairs
-
-
-def _static_batch_size(batch: Any) -> Optional[int]:
-    leading = leading_tensor(batch)
-    return leading.shape.as_list()[0] if leading is not None and leading.shape.rank else None
-
-
-def _split(batch: Any, batch_size: Optional[int], towers: int) -> List[Any]:
-    if towers == 1:
-        return [batch]
-    if batch_size and batch_size % towers:
-        raise UsageError(
-            f"a batch of {batch_size} cannot be shared equally by {counted(towers, 'tower')}",
-            f"Make --batch_size a multiple of {towers}.",
-        )
-
-    def pieces(part: Any) -> List[Any]:
-        if isinstance(part, tf.SparseTensor):
-            return tf.sparse.split(sp_input=part, num_split=towers, axis=0)
-        return tf.split(part, towers) if isinstance(part, tf.Tensor) and part.shape.rank != 0 else [part] * towers
-
-    return [tf.nest.pack_sequence_as(batch, share) for share in zip(*map(pieces, tf.nest.flatten(batch)))]
 
 
 def _mean(values: Sequence[Gradient]) -> Gradient:

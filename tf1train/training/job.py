@@ -8,13 +8,13 @@ from tf1train import ops
 from tf1train.cluster.devices import Devices
 from tf1train.cluster.gpu_checks import count_gpus
 from tf1train.cluster.spec import Cluster
-from tf1train.errors import DataError, Error, SetupError
+from tf1train.errors import DataError, Error, SetupError, joined
 from tf1train.inputs.records import Records
 from tf1train.runtime import tf
+from tf1train.training.batches import Data
 from tf1train.training.checkpoint_files import Checkpoint, find_checkpoint
 from tf1train.training.evaluate import Evaluator, ModelEvaluator
 from tf1train.training.export import export_model
-from tf1train.training.graph import Data
 from tf1train.training.job_dir import Layout
 from tf1train.training.model import ModelFn
 from tf1train.training.settings import Settings
@@ -49,7 +49,9 @@ class Job:
             ops.use_fast_kernels(config)
         if gpus and stages and isinstance(self.data, Records) and self.data._decoded_on_gpu:
             if not ops.GPU_LIBRARY.exists():
-                raise SetupError("decode_on_gpu is set, and tf1train was built without CUDA", "Run `make cuda`.")
+                raise SetupError(
+                    "decode_on_gpu is set, and tf1train was built without CUDA", "In the checkout, run `make cuda`."
+                )
             config.gpu_options.allow_growth = True  # Or TensorFlow would leave nvJPEG no memory.
         return devices, config
 
@@ -67,7 +69,7 @@ class Job:
             except DataError as error:
                 errors.append(error)
         if errors:
-            raise Error.joined(errors)
+            raise joined(errors)
 
     def terms(self) -> Dict[str, str]:
         """What all workers must have in common, though no variable shows it."""

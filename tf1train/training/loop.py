@@ -8,18 +8,19 @@ from tf1train.background import Probe
 from tf1train.cluster.cards import Phase
 from tf1train.cluster.peers import wait_until
 from tf1train.console import log
-from tf1train.errors import ClusterError, DataError, Diverged, Error, first_few
+from tf1train.errors import ClusterError, DataError, Diverged, Error
 from tf1train.runtime import tf
-from tf1train.training.checkpoint_files import differences
 from tf1train.training.checkpoints import DIVERGED_ADVICE
 from tf1train.training.chief import Chief
-from tf1train.training.evaluate import op_failure
+from tf1train.training.fitting import differences
 from tf1train.training.graph import NOT_FINITE
+from tf1train.training.op_failures import op_failure
 from tf1train.training.replica import Replica
 from tf1train.training.report import Reporter
 from tf1train.training.sessions import ConnectionLost, Link, SessionPlan
 from tf1train.training.task import TICK_SECS, RunningTask
 from tf1train.training.watchdog import Doing
+from tf1train.wording import first_few
 
 _NEWS_SECS = 1.5  # Long enough for the cards to show that a ps has died.
 

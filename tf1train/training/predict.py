@@ -2,12 +2,13 @@
 
 import itertools
 from pathlib import Path
-from typing import Any, Dict, Iterable, Iterator, List, Sequence, Tuple
+from typing import Any, Dict, Iterator, List, Sequence, Tuple
 
 import numpy as np
 from PIL import Image
 
 from tf1train.errors import DataError, JobDirError
+from tf1train.records.parallel import batched
 from tf1train.records.pictures import encode_losslessly, open_upright
 from tf1train.records.shard import Shard
 from tf1train.runtime import cause_of, tf
@@ -39,12 +40,8 @@ def predict(export_dir: str, files: Sequence[str]) -> Iterator[Dict[str, Any]]:
             raise JobDirError(f"{folder} was not exported by tf1train", "Run tf1train export.")
         items = (item for file in files for item in _read(file, signatures))
         for name, same_kind in itertools.groupby(items, key=lambda item: item[0]):
-            for batch in _batches(same_kind):
+            for batch in batched(same_kind, _BATCH_SIZE):
                 yield from _run(session, signatures[name], batch)
-
-
-def _batches(items: Iterator[Item]) -> Iterable[List[Item]]:
-    return iter(lambda: list(itertools.islice(items, _BATCH_SIZE)), [])
 
 
 def _run(session: tf.Session, signature: Any, batch: List[Item]) -> Iterator[Dict[str, Any]]:

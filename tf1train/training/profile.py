@@ -4,12 +4,10 @@ import collections
 from pathlib import Path
 from typing import Counter
 
-from tensorflow.python.client import timeline
-
 from tf1train.console import log
-from tf1train.errors import counted
-from tf1train.runtime import tf
+from tf1train.runtime import Timeline, tf
 from tf1train.storage.output import writing
+from tf1train.wording import counted
 
 _WARM_UP_STEPS = 3
 _OPS_SHOWN = 12
@@ -66,7 +64,7 @@ class Profiler(tf.train.SessionRunHook):
             lines.append(f"{spent / 1e3 / steps:9.1f} ms {share:4.0%}  {kind} x {calls[kind] / steps:.0f}")
         try:
             with writing(self._path, durable=False, make_folder=True) as file:
-                file.write(timeline.Timeline(self._stats).generate_chrome_trace_format(show_dataflow=False).encode())
+                file.write(Timeline(self._stats).generate_chrome_trace_format(show_dataflow=False).encode())
             lines.append(f"Open {self._path} in chrome://tracing or Perfetto.")
         except OSError as error:
             lines.append(f"{self._path} cannot be written: {error.strerror}")

@@ -4,13 +4,13 @@ import functools
 import os
 from typing import Dict, List, Tuple
 
-from tf1train.errors import first_few
 from tf1train.inputs.checks import no_records_error
 from tf1train.inputs.queue_runner import BatchQueueRunner
 from tf1train.records.shard import scan
 from tf1train.runtime import tf
 from tf1train.training.graph_walks import ancestors
 from tf1train.training.sessions import Link
+from tf1train.wording import first_few
 
 _RECORD_READERS = ("TFRecordReaderV2", "TFRecordDataset")
 

@@ -6,12 +6,11 @@ from typing import Dict, List, Optional
 
 from tf1train.cluster.devices import Devices
 from tf1train.cluster.spec import Cluster
-from tf1train.errors import counted
 from tf1train.inputs.records import Records
 from tf1train.runtime import tf
 from tf1train.storage.paths import file_size
-from tf1train.training.checkpoint_files import saved_name, signature_of
 from tf1train.training.checkpoints import Checkpoints
+from tf1train.training.fitting import saved_name, signature_of
 from tf1train.training.graph import build_training_graph
 from tf1train.training.job import Job
 from tf1train.training.live_state import LiveState
@@ -19,6 +18,7 @@ from tf1train.training.queues import InputQueues
 from tf1train.training.sync_updates import SyncUpdates
 from tf1train.training.transfers import bundle_reads_and_statistics
 from tf1train.training.updates import AsyncUpdates, Updates
+from tf1train.wording import counted
 
 
 class Replica:

@@ -6,8 +6,8 @@ from typing import Dict, Optional
 from tf1train.console import log, progress_bar
 from tf1train.runtime import tf
 from tf1train.training.graph import TrainingGraph
-from tf1train.training.job_dir import Status
 from tf1train.training.queues import InputQueues
+from tf1train.training.status import Status
 from tf1train.training.summaries import EventFile
 from tf1train.training.updates import Fetches
 

@@ -8,9 +8,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any, Callable, Dict, Iterator, Optional, Sequence
 
-from tensorflow.python.training import monitored_session
-
-from tf1train.runtime import cause_of, close_quietly, tf
+from tf1train.runtime import HookedSession, cause_of, close_quietly, tf
 
 _QUEUE_RUNNER_GRACE_SECS = 2
 
@@ -176,7 +174,7 @@ class SessionPlan:
         try:
             supervisor.start_queue_runners(session)
             hooks[0].after_create_session(session, supervisor.coord)
-            link.run_with_hooks = monitored_session._HookedSession(session, hooks).run
+            link.run_with_hooks = HookedSession(session, hooks).run
             loop(link)
             hooks[0].end(session)
         finally:

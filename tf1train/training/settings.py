@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Optional, Sequence
 
 from tf1train.cluster.spec import Cluster, Hosts
-from tf1train.errors import UsageError, counted, did_you_mean
+from tf1train.errors import UsageError
+from tf1train.wording import counted, did_you_mean
 
 
 def _setting(default: Any, kind: type, help: str, least: float = 0, choices: Sequence[str] = ()) -> Any:

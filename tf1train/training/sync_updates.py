@@ -13,14 +13,15 @@ import numpy as np
 from tf1train.cluster.devices import Devices
 from tf1train.cluster.spec import Cluster
 from tf1train.console import log
-from tf1train.errors import ModelError, first_few
 from tf1train.runtime import tf
+from tf1train.training.gradient_slots import DenseSlots, SparseSlots
 from tf1train.training.graph import Gradient, TrainingGraph
 from tf1train.training.graph_walks import ancestors, assignments
 from tf1train.training.live_state import Era, live_variable
 from tf1train.training.sessions import ConnectionLost, Link
-from tf1train.training.transfers import gradient_shipment
+from tf1train.training.transfers import gradient_shipment, move_schedule_to_ps
 from tf1train.training.updates import Fetches, Updates
+from tf1train.wording import first_few
 
 _LONGEST_WAIT_SECS = 0.5
 
@@ -35,49 +36,6 @@ class _Doorbell:
 
     def wait(self) -> tf.Tensor:
         return self._queue.dequeue()
-
-
-class _DenseSlots:
-    def __init__(self, gradient: tf.Tensor, shape: List[int], name: str, workers: int) -> None:
-        self._gradient = gradient
-        self._rows = live_variable(name, tf.zeros([workers, *shape], gradient.dtype))
-
-    def write(self, worker: int) -> List[tf.Tensor]:
-        # No lock: each worker has its own row.
-        return [tf.scatter_update(self._rows, worker, self._gradient, use_locking=False)]
-
-    def mean(self, chosen: tf.Tensor, everyone: bool) -> tf.Tensor:
-        rows = self._rows.read_value()
-        return tf.reduce_mean(rows if everyone else tf.gather(rows, chosen), 0)
-
-
-class _SparseSlots:
-    def __init__(self, gradient: tf.IndexedSlices, shape: List[int], name: str, workers: int) -> None:
-        self._gradient = gradient
-        self._shape = shape
-
-        def slots(part: str, empty: tf.Tensor) -> List[tf.Variable]:
-            return [live_variable(f"{name}/{part}/{worker}", empty, validate_shape=False) for worker in range(workers)]
-
-        self._values = slots("values", tf.zeros([0, *self._shape[1:]], gradient.dtype))
-        self._indices = slots("indices", tf.zeros([0], gradient.indices.dtype))
-
-    def write(self, worker: int) -> List[tf.Tensor]:
-        return [
-            tf.assign(self._values[worker], self._gradient.values, validate_shape=False),
-            tf.assign(self._indices[worker], self._gradient.indices, validate_shape=False),
-        ]
-
-    def mean(self, chosen: tf.Tensor, everyone: bool) -> tf.IndexedSlices:
-        def joined(slots: List[tf.Variable], shape: List[Any]) -> tf.Tensor:
-            parts = [slot.read_value() for slot in slots]
-            if not everyone:
-                kept = [tf.reduce_any(tf.equal(chosen, worker)) for worker in range(len(parts))]
-                parts = [part[: tf.shape(part)[0] * tf.cast(keep, tf.int32)] for part, keep in zip(parts, kept)]
-            return tf.ensure_shape(tf.concat(parts, 0), shape)
-
-        values = joined(self._values, [None, *self._shape[1:]]) / tf.cast(tf.size(chosen), self._gradient.dtype)
-        return tf.IndexedSlices(values, joined(self._indices, [None]), tf.constant(self._shape))
 
 
 class SyncUpdates(Updates):
@@ -109,12 +67,12 @@ class SyncUpdates(Updates):
                 "For exact sync steps, leave those updates to tf.GraphKeys.UPDATE_OPS."
             )
 
-        self._slots: List[Union[_DenseSlots, _SparseSlots]] = []
+        self._slots: List[Union[DenseSlots, SparseSlots]] = []
         self._shipment = gradient_shipment(graph, devices)
         for first, parcel in zip(self._shipment.first_members, self._shipment.parcels):
             variable = graph.gradients[first][1]
             with tf.device(parcel.target):
-                kind: Any = _SparseSlots if isinstance(parcel.content, tf.IndexedSlices) else _DenseSlots
+                kind: Any = SparseSlots if isinstance(parcel.content, tf.IndexedSlices) else DenseSlots
                 shape = (variable if parcel.is_single else parcel.content).shape.as_list()
                 self._slots.append(kind(parcel.content, shape, f"gradients/{variable.op.name}", cluster.num_workers))
 
@@ -179,7 +137,7 @@ class SyncUpdates(Updates):
             rung = [bell.ring() for bell in self._bells[1:]]
         with tf.control_dependencies([ended, *rung]):
             self._apply = self._read_board()
-        _move_to_ps(self._apply.op, graph.inputs, devices.hub)
+        move_schedule_to_ps(self._apply.op, graph.inputs, devices.hub)
 
     def join(self, link: Link, era: Era) -> int:
         batches = super().join(link, era)
@@ -225,18 +183,3 @@ class SyncUpdates(Updates):
         link.run(self._take_back)
         # So that the chief computes its gradient again, with its update of the statistics and its hooks' feeds.
         link.run(self._unstamp)
-
-
-def _move_to_ps(apply: tf.Operation, inputs: List[tf.Tensor], hub: str) -> None:
-    """Moves the learning rate and the like off the chief, so that a step, once begun, ends even if the chief dies."""
-    needed = ancestors([apply], with_control_inputs=True)
-    if any(tensor.op in needed for tensor in inputs):
-        raise ModelError(
-            "the optimizer depends on the batch, which a sync step has several of",
-            "Compute the learning rate from constants, variables and the global step.",
-        )
-    on_chief = [op for op in needed if "/job:ps" not in op.device and "PyFunc" not in op.type]
-    groups = {group for op in on_chief for group in op.colocation_groups()}
-    for op in apply.graph.get_operations():
-        if not groups.isdisjoint(op.colocation_groups()):
-            op._set_device(hub)

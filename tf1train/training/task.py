@@ -22,6 +22,7 @@ from tf1train.training import job_dir
 from tf1train.training.checkpoint_files import Checkpoint
 from tf1train.training.claim import Claim
 from tf1train.training.settings import Settings
+from tf1train.training.status import Status, read_status
 from tf1train.training.watchdog import Watchdog
 
 TICK_SECS = 0.1
@@ -44,7 +45,7 @@ class RunningTask:
         self.layout = layout
         self.claim = claim  # The chief has one.
         self.checkpoints = folder and folder / layout.checkpoints
-        self.status = job_dir.Status(train_steps=settings.train_steps)
+        self.status = Status(train_steps=settings.train_steps)
         self.signal: Optional[int] = None
         self._started = time.time()
         self._server = start_server(cluster, config) if cluster.ps else None
@@ -128,7 +129,7 @@ class RunningTask:
 
     def _folder_shows_the_end(self) -> bool:
         assert self.folder
-        status = job_dir.read_status(self.folder)
+        status = read_status(self.folder)
         if not status:
             return False
         is_this_run = status.updated > self._started
@@ -177,7 +178,7 @@ class RunningTask:
     def _keep_status(self) -> None:
         assert self.claim
         while not self._ended.is_set():
-            shown = job_dir.Status(**vars(self.status))
+            shown = Status(**vars(self.status))
             diagnosis = self.watchdog.diagnosis
             if diagnosis:
                 shown.detail = diagnosis.text

@@ -10,15 +10,15 @@ from tf1train.background import in_background, is_done_within
 from tf1train.cluster.cards import Peer, Phase
 from tf1train.cluster.peers import wait_until
 from tf1train.console import log
-from tf1train.errors import Interrupted, UsageError, exit_cleanly_on_uncaught_errors
+from tf1train.errors import Interrupted, UsageError
 from tf1train.inputs.records import Records
 from tf1train.runtime import tf
 from tf1train.storage.paths import PathLike
+from tf1train.training.batches import Data
 from tf1train.training.checkpoint_files import checkpoint_path
 from tf1train.training.claim import claim
 from tf1train.training.cloud_environment import job_dir_for
 from tf1train.training.evaluations import follow_checkpoints
-from tf1train.training.graph import Data
 from tf1train.training.job import Job
 from tf1train.training.model import ModelFn
 from tf1train.training.settings import Settings
@@ -45,7 +45,6 @@ def train(
     hook asks to stop. The cluster comes from TF_CONFIG, and every task makes this same call. The chief returns its
     last evaluation, if there is `eval_data`. `settings` are the command's flags: see docs/api.md.
     """
-    exit_cleanly_on_uncaught_errors()
     for name, value in [("model", model), ("data", data), ("eval_data", eval_data or data)]:
         if not callable(value) and (name == "model" or not isinstance(value, Records)):
             raise UsageError(

@@ -1,9 +1,10 @@
-"""Small tensors cross between a worker and a ps in one parcel. Each transfer costs far more than its bytes do."""
+"""What crosses between a worker and a ps. Small tensors share a parcel: a transfer costs far more than its bytes do."""
 
 import collections
 from typing import Dict, List, Optional, Sequence, Set, Tuple
 
 from tf1train.cluster.devices import Devices
+from tf1train.errors import ModelError
 from tf1train.runtime import tf
 from tf1train.training.graph import Gradient, TrainingGraph
 from tf1train.training.graph_walks import ancestors
@@ -119,3 +120,18 @@ def _is_plain_read(tensor: tf.Tensor) -> bool:
     op = tensor.op
     is_read = op.type in ("Identity", "ReadVariableOp") and op.inputs[0].op.type in ("VariableV2", "VarHandleOp")
     return is_read and not op.control_inputs and _is_on_ps(op) and _is_small(tensor)
+
+
+def move_schedule_to_ps(apply: tf.Operation, inputs: List[tf.Tensor], hub: str) -> None:
+    """Moves the learning rate and the like off the chief, so that a step, once begun, ends even if the chief dies."""
+    needed = ancestors([apply], with_control_inputs=True)
+    if any(tensor.op in needed for tensor in inputs):
+        raise ModelError(
+            "the optimizer depends on the batch, which a sync step has several of",
+            "Compute the learning rate from constants, variables and the global step.",
+        )
+    on_chief = [op for op in needed if not _is_on_ps(op) and "PyFunc" not in op.type]
+    groups = {group for op in on_chief for group in op.colocation_groups()}
+    for op in apply.graph.get_operations():
+        if not groups.isdisjoint(op.colocation_groups()):
+            op._set_device(hub)

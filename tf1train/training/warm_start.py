@@ -3,10 +3,12 @@
 from typing import List, Mapping
 
 from tf1train.console import log
-from tf1train.errors import JobDirError, counted, first_few
+from tf1train.errors import JobDirError
 from tf1train.runtime import tf
 from tf1train.training import checkpoint_files as files
+from tf1train.training.fitting import by_saved_name, saved_name, signature_of
 from tf1train.training.sessions import Link
+from tf1train.wording import counted, first_few
 
 
 class WarmStart:
@@ -26,9 +28,9 @@ class WarmStart:
     def by_name(cls, path: str, variables: List[tf.Variable]) -> "WarmStart":
         """Takes the variables whose names and shapes the checkpoint has."""
         source = files.find_checkpoint(path)
-        ours = files.signature_of(variables)
+        ours = signature_of(variables)
         fresh = [name for name in ours if ours[name] != source.signature.get(name)]
-        fitting = [each for each in variables if files.saved_name(each) not in fresh]
+        fitting = [each for each in variables if saved_name(each) not in fresh]
         if not fitting:
             raise JobDirError(
                 f"no variable of this model is in {source.prefix} with the same shape",
@@ -37,7 +39,7 @@ class WarmStart:
             )
         summary = f"took {counted(len(ours) - len(fresh), 'variable')} from {source.prefix}"
         summary += f"; fresh: {first_few(fresh, 6, ', ')}" if fresh else ""
-        return cls(source, files.by_saved_name(fitting), variables, summary)
+        return cls(source, by_saved_name(fitting), variables, summary)
 
     def run(self, link: Link) -> None:
         link.restore(self._saver, self._prefix)

@@ -10,7 +10,8 @@ from tf1train.cluster.cards import Peer, Phase
 from tf1train.cluster.peers import Peers
 from tf1train.cluster.spec import Task
 from tf1train.console import log
-from tf1train.errors import Stalled, StartupTimeout, first_few
+from tf1train.errors import Stalled, StartupTimeout
+from tf1train.wording import first_few
 
 _NOTICE_MISSING_SECS = 2
 _NOTICE_STALL_SECS = 5

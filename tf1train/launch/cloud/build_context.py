@@ -10,22 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional, Sequence
 
-from tf1train.errors import DataError, SetupError, UsageError
+from tf1train import sources
+from tf1train.errors import DataError, UsageError
 from tf1train.storage.paths import local_path
 from tf1train.storage.text import read_bytes
 
-_CHECKOUT = Path(__file__).resolve().parents[3]
-_SOURCES = [
-    "CMakeLists.txt",
-    "Makefile",
-    "README.md",
-    "csrc",
-    "pyproject.toml",
-    "requirements",
-    "scripts",
-    "setup.py",
-    "tf1train",
-]
 _MARK = "# Written by tf1train submit."
 _LARGEST_MIB = 1024
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -62,8 +51,6 @@ def write_context(folder: Path, image: Image) -> None:
     is_earlier = dockerfile.is_file() and dockerfile.read_bytes().startswith(_MARK.encode())
     if folder.is_file() or (folder.is_dir() and os.listdir(folder) and not is_earlier):
         raise UsageError(f"{folder} holds other files than a build context's", "Give a new --build_context.")
-    if not all((_CHECKOUT / name).exists() for name in _SOURCES):
-        raise SetupError("an image is built from tf1train's sources", "Run this command from tf1train's checkout.")
     try:
         with tempfile.TemporaryDirectory() as aside:
             _fill(Path(aside), image)
@@ -83,8 +70,9 @@ def build_command(folder: Path, image_uri: str, project: Optional[str]) -> str:
 def _fill(context: Path, image: Image) -> None:
     for name in ("tf1train", "user/packages", "user/source"):
         (context / name).mkdir(parents=True)
-    for name in _SOURCES:
-        _copy(_CHECKOUT / name, context / "tf1train" / name, "*.so")
+    for name in sources.NAMES:
+        _copy(sources.ROOT / name, context / "tf1train" / name)
+    _copy(sources.PACKAGE, context / "tf1train/tf1train", "*.so", sources.INSTALLED_AS)
     for package in image.packages:
         if not package.endswith(_ARCHIVES):
             raise UsageError(f"--packages takes {', '.join(_ARCHIVES)} files, not {package}", "Try --package_path.")

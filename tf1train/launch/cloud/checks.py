@@ -5,10 +5,11 @@ import re
 from typing import Iterable, Iterator, Optional, Tuple
 
 from tf1train.console import log
-from tf1train.errors import Error, UsageError, counted
+from tf1train.errors import Error, UsageError
 from tf1train.launch.cloud.job import CloudJob, Pool
 from tf1train.launch.cloud.machines import driver_problems, offer_problems
 from tf1train.launch.cloud.tuning import study_problems
+from tf1train.wording import counted
 
 JOB_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,127}")
 MOUNTS = ("/gcs/", "/mnt/nfs/", "/mnt/lustre/")  # Where Vertex AI puts buckets and shared disks.

@@ -4,8 +4,9 @@ import re
 from typing import Dict, Iterator, List, Tuple
 
 from tf1train.console import log
-from tf1train.errors import Error, UsageError, did_you_mean
+from tf1train.errors import Error, UsageError
 from tf1train.launch.cloud.job import CloudJob, Pool
+from tf1train.wording import did_you_mean
 
 T4, P4, V100, P100, K80 = (f"NVIDIA_TESLA_{card}" for card in ("T4", "P4", "V100", "P100", "K80"))
 

@@ -4,7 +4,6 @@ A schema is a dict of schemas, a list of one schema, a tuple of choices, or a ty
 text, so YAML's guesses (1.10 a number, 1e-3 a string, `no` false) never apply.
 """
 
-import codecs
 import difflib
 import math
 import re
@@ -12,15 +11,15 @@ from typing import Any, Dict, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 import yaml
 
-from tf1train.errors import DataError, Error, UsageError, did_you_mean
-from tf1train.storage.text import read_bytes
-from tf1train.storage.yaml_nodes import compose, is_in_curly_quotes
+from tf1train.errors import Error, UsageError
+from tf1train.storage.yaml_nodes import BOOLEANS, is_empty, is_in_curly_quotes, read_yaml
+from tf1train.wording import did_you_mean
 
 ANY_KEY = "*"
-_LARGEST_MIB = 1
 _DEEPEST = 30
 _MOST_VALUES = 100_000  # Aliases can make a small file stand for any number.
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SECTIONS = ("trainingInput", "jobSpec", "trialJobSpec", "studySpec", "workerPoolSpecs")
+_MEANT_WHEN_EMPTY = ("medianAutomatedStoppingSpec", "decayCurveStoppingSpec", "convexAutomatedStoppingSpec")
 _UNIT_SECS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -75,28 +74,16 @@ class SpecFile:
         return self._schema, self._value(self._root, self._schema, "the top level", 0)
 
     def _compose(self) -> yaml.MappingNode:
-        try:
-            content = read_bytes(self._path, _LARGEST_MIB)
-            if content.lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith(b"{"):
-                content = content.replace(b"\t", b" ")  # JSON may be indented with tabs.
-            advice = "Indent with plain spaces, not tabs or no-break spaces, and leave out any ``` lines."
-            root = compose(content, self._path, advice)
-        except DataError as error:
-            raise UsageError(error.problem, error.advice) from None
-        except RecursionError:
-            raise self._too_large() from None
+        root = read_yaml(self._path)
         if not isinstance(root, yaml.MappingNode) or not root.value:
             raise UsageError(f"{self._path}: it describes no job", "It starts with trainingInput: or workerPoolSpecs:.")
         return root
 
-    def _too_large(self) -> UsageError:
-        limits = f"nest {_DEEPEST} deep and hold {_MOST_VALUES:,} values at most"
-        return UsageError(f"{self._path}: a job file may {limits}", "Is it the right file?")
-
     def _count(self, depth: int) -> None:
         self._values += 1
         if depth > _DEEPEST or self._values > _MOST_VALUES:
-            raise self._too_large()
+            limits = f"nest {_DEEPEST} deep and hold {_MOST_VALUES:,} values at most"
+            raise UsageError(f"{self._path}: a job file may {limits}", "Is it the right file?")
 
     def _place(self, node: yaml.Node) -> str:
         return f"{self._path}, line {node.start_mark.line + 1}"
@@ -115,7 +102,7 @@ class SpecFile:
         if isinstance(schema, dict):
             if isinstance(node, yaml.MappingNode):
                 return self._section(node, schema, name, depth)
-            if not _is_empty(node):
+            if not is_empty(node):
                 self._refuse(node, f"{name} must hold keys, each as `key: value` on an indented line")
             return Section(self._place(node))
         if not isinstance(node, yaml.ScalarNode):
@@ -140,7 +127,7 @@ class SpecFile:
             if key is None or key in seen:
                 continue
             seen.add(key)
-            if _is_empty(value_node) and key not in _MEANT_WHEN_EMPTY:
+            if is_empty(value_node) and key not in _MEANT_WHEN_EMPTY:
                 continue
             value = self._value(value_node, schema.get(key) or schema[ANY_KEY], key, depth + 1)
             if value is not None:
@@ -170,22 +157,12 @@ class SpecFile:
             return key
         homes = list(dict.fromkeys(_homes(key, self._schema, "the top level")))
         meant = None if homes else _closest(key, schema)
-        if "\xa0" in key:
-            hint = "It has no-break spaces; type plain ones."
-        elif homes:
+        if homes:
             hint = f"It belongs in {' or '.join(homes)}; check the indentation."
         else:
             hint = f"Did you mean {meant}?" if meant else f"Its keys are {', '.join(sorted(schema))}."
         self._refuse(node, f"{name} has no key {node.value[:80]!r}. {hint}")
         return meant
-
-
-_SECTIONS = ("trainingInput", "jobSpec", "trialJobSpec", "studySpec", "workerPoolSpecs")
-_MEANT_WHEN_EMPTY = ("medianAutomatedStoppingSpec", "decayCurveStoppingSpec", "convexAutomatedStoppingSpec")
-
-
-def _is_empty(node: yaml.Node) -> bool:
-    return node.tag.endswith(":null")
 
 
 def _camel_case(key: str) -> str:
@@ -216,7 +193,7 @@ def _convert(text: str, kind: Any) -> Any:
     if isinstance(kind, tuple):
         return {choice: choice for choice in kind}[text.upper().replace("-", "_")]
     if kind is bool:
-        return _BOOLEANS[text.lower()]
+        return BOOLEANS[text.lower()]
     if kind is Duration:
         unit = text[-1:] if text[-1:].isalpha() else ""
         seconds = _convert(text[: len(text) - len(unit)], float) * _UNIT_SECS[unit]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 import warnings
 from dataclasses import dataclass
 from typing import Any, Dict, Optional
@@ -10,7 +9,7 @@ from typing import Any, Dict, Optional
 from tf1train.errors import CloudError, UsageError
 from tf1train.launch.cloud.checks import JOB_NAME
 from tf1train.launch.cloud.request import CUSTOM_JOBS, TUNING_JOBS
-from tf1train.storage.credentials import SIGN_IN, default_credentials
+from tf1train.storage.google_apis import SIGN_IN, default_credentials, describe_refusal
 
 _ENDPOINT = "CLOUDSDK_API_ENDPOINT_OVERRIDES_AIPLATFORM"  # As gcloud has it.
 _PROJECT = r"[a-z0-9][a-z0-9.:-]{0,99}"
@@ -19,7 +18,6 @@ _RESOURCE = re.compile(
     rf"projects/(?P<project>{_PROJECT})/locations/(?P<region>{_REGION})/({CUSTOM_JOBS}|{TUNING_JOBS})/[0-9]+"
 )
 _PASSING = (429, 500, 502, 503, 504)
-_PAUSES_SECS = (0.5, 1, 2, 4, 8, 16, 32)
 
 Resource = Dict[str, Any]
 
@@ -53,7 +51,9 @@ class Vertex:
             from google.auth.transport.requests import AuthorizedSession, requests
 
         self._location = location
-        self._endpoint = os.environ.get(_ENDPOINT) or f"https://{location.region}-aiplatform.googleapis.com"
+        self._endpoint = (
+            os.environ.get(_ENDPOINT, "").rstrip("/") or f"https://{location.region}-aiplatform.googleapis.com"
+        )
         is_encrypted = self._endpoint.startswith("https://")  # A token is never sent in the clear.
         self._session = AuthorizedSession(default_credentials()) if is_encrypted else requests.Session()
 
@@ -86,20 +86,19 @@ class Vertex:
     def _call(self, method: str, path: str, is_repeatable: bool = True, **content: Any) -> Resource:
         from google.auth.exceptions import GoogleAuthError
         from requests import RequestException
+        from requests.adapters import HTTPAdapter, Retry
 
-        for pause in (*_PAUSES_SECS, 0) if is_repeatable else (0,):
-            try:
-                response = self._session.request(
-                    method, f"{self._endpoint.rstrip('/')}/v1/{path}", timeout=60, **content
-                )
-                if response.status_code not in _PASSING or (response.status_code == 429 and not is_repeatable):
-                    return self._result(response)
-                cause = _message(response)
-            except GoogleAuthError as error:
-                raise CloudError(f"the credentials cannot be used: {error}", SIGN_IN) from None
-            except RequestException as error:
-                cause = type(error).__name__
-            time.sleep(pause)
+        retries = Retry(7, status_forcelist=_PASSING, allowed_methods=None, backoff_factor=0.5, raise_on_status=False)
+        self._session.mount(self._endpoint, HTTPAdapter(max_retries=retries if is_repeatable else 0))
+        try:
+            response = self._session.request(method, f"{self._endpoint}/v1/{path}", timeout=60, **content)
+            if response.status_code not in _PASSING or (response.status_code == 429 and not is_repeatable):
+                return self._result(response)
+            cause = describe_refusal(response)
+        except GoogleAuthError as error:
+            raise CloudError(f"the credentials cannot be used: {error}", SIGN_IN) from None
+        except RequestException as error:
+            cause = type(error).__name__
         unsure = "" if is_repeatable else " The job may exist all the same: look with `tf1train jobs describe` first."
         raise CloudError(f"{self._endpoint} does not answer: {cause}", f"Check the network and the region.{unsure}")
 
@@ -114,11 +113,4 @@ class Vertex:
             404: "Check the project, the region and the job's name.",
             429: "Use fewer machines or another region, or ask for more quota.",
         }
-        raise CloudError(f"Vertex AI refused: {_message(response)}", advice.get(response.status_code, ""))
-
-
-def _message(response: Any) -> str:
-    try:
-        return f"{response.json()['error']['message']} (HTTP {response.status_code})"
-    except (ValueError, KeyError, TypeError):
-        return f"HTTP {response.status_code}"
+        raise CloudError(f"Vertex AI refused: {describe_refusal(response)}", advice.get(response.status_code, ""))

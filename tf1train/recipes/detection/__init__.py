@@ -100,7 +100,10 @@ def _config_paths(options: Namespace) -> Dict[str, str]:
     for folder in [options.job_dir, checkpoint, os.path.dirname(checkpoint)]:
         if folder and (readable_path(folder) / CONFIG_COPY).is_file():
             return {"": os.path.join(folder, CONFIG_COPY)}
-    raise UsageError("--pipeline_config_path is missing", "configs/ssd_mobilenet_v1.config needs only your paths.")
+    raise UsageError(
+        "--pipeline_config_path is missing",
+        "`tf1train configs ssd_mobilenet_v1` prints one that needs only your paths.",
+    )
 
 
 recipe = Detection

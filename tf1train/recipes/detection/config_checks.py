@@ -8,12 +8,13 @@ from object_detection.builders import optimizer_builder, preprocessor_builder
 from object_detection.legacy import evaluator as stock
 from PIL import ImageColor
 
-from tf1train.errors import Error, did_you_mean
+from tf1train.errors import Error
 from tf1train.recipes.detection.fine_tuning import FineTuning
 from tf1train.recipes.detection.label_map import LabelMap
 from tf1train.recipes.detection.network import build_network, is_trained
 from tf1train.recipes.detection.pipeline import Pipeline
 from tf1train.runtime import tf
+from tf1train.wording import did_you_mean
 
 
 @contextlib.contextmanager

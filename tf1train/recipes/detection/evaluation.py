@@ -26,8 +26,9 @@ from tf1train.records.pictures import encode_losslessly
 from tf1train.runtime import tf
 from tf1train.storage import uploads
 from tf1train.storage.paths import local_path
-from tf1train.training.checkpoint_files import Checkpoint, signature_of
-from tf1train.training.evaluate import Evaluator, check_fits
+from tf1train.training.checkpoint_files import Checkpoint
+from tf1train.training.evaluate import Evaluator
+from tf1train.training.fitting import check_fits, signature_of
 
 _TRUTH = [f"groundtruth_{name}" for name in ("boxes", "classes", "area", "is_crowd", "difficult", "group_of")]
 _HEADLINE = re.compile(r".*Precision/mAP(@[\d.]+IOU)?")

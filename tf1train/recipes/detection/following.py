@@ -6,8 +6,8 @@ from typing import Iterator
 
 from tf1train.console import log
 from tf1train.errors import StartupTimeout
-from tf1train.training import job_dir
 from tf1train.training.checkpoint_files import Checkpoint, checkpoints_in, find_checkpoint
+from tf1train.training.status import ENDED, GONE, read_status
 
 _POLL_SECS = 0.5
 
@@ -30,8 +30,8 @@ def checkpoints_as_they_come(
 
 
 def _is_being_trained(folder: Path) -> bool:
-    status = job_dir.read_status(folder)
-    return bool(status and not status.trained and status.state not in job_dir.ENDED + job_dir.GONE)
+    status = read_status(folder)
+    return bool(status and not status.trained and status.state not in ENDED + GONE)
 
 
 def _wait_for_training(folder: Path, seconds: float) -> None:

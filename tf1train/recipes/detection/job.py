@@ -10,7 +10,7 @@ from typing import Any, Dict, Iterator, List, Optional
 
 from tf1train.cluster.spec import Cluster
 from tf1train.console import log
-from tf1train.errors import DataError, Error
+from tf1train.errors import DataError, Error, joined
 from tf1train.recipes.detection import CONFIG_COPY, config_checks
 from tf1train.recipes.detection.evaluation import DetectionEvaluator
 from tf1train.recipes.detection.exporting import export
@@ -61,7 +61,7 @@ class DetectionJob(Job):
         self._eval_problems = self._eval_input.problems + report_fields(self._pipeline, "eval_config")
         self._eval_problems += config_checks.evaluation_problems(self._pipeline, self._eval_part)
         if self._eval_problems and not self._trains:
-            raise Error.joined(self._pipeline.problems + self._eval_problems)
+            raise joined(self._pipeline.problems + self._eval_problems)
         self.eval_data = None if self._eval_problems else self._eval_input.records
 
     def _end_after_the_epochs(self) -> None:
@@ -105,7 +105,7 @@ class DetectionJob(Job):
         problems = self._pipeline.problems + config_checks.model_problems(self._pipeline, training=False)
         self._log_notes()
         if problems:
-            raise Error.joined(problems)
+            raise joined(problems)
 
     def terms(self) -> Dict[str, str]:
         train = self._pipeline.message.train_config

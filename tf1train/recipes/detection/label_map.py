@@ -2,9 +2,12 @@
 
 from typing import Any, Dict, List
 
-from tf1train.errors import DataError, Error
+from tf1train.console import log
+from tf1train.errors import DataError, Error, UsageError, joined
 from tf1train.recipes.detection import api
 from tf1train.recipes.detection.text_proto import TextProto
+
+_FORM = 'Each class is like: item { id: 1 name: "cat" }'
 
 
 class LabelMap:
@@ -14,12 +17,18 @@ class LabelMap:
 
         self.path = path
         self.message = string_int_label_map_pb2.StringIntLabelMap()
-        self._file = TextProto(path, self.message)
+        try:
+            self._file = TextProto(path, self.message)
+        except UsageError as error:
+            raise UsageError(error.problem, f"{error.advice}\n{_FORM}") from None
         self.text = self._file.text
         self._items = [item for item in self.message.item if not _is_background(item)]
         problems = [*self._file.problems, *self._problems()]
         if problems:
-            raise Error.joined(problems[:20])
+            raise joined(problems[:20])
+        names = self.names()
+        for item in (each for each in self._items if names[each.id] not in (each.name, each.display_name)):
+            log.warning(f"{path}: {item.name!r} and {names[item.id]!r} share the id {item.id}, so they are one class")
 
     @property
     def highest_id(self) -> int:
@@ -33,15 +42,14 @@ class LabelMap:
         return {item.id: item.display_name or item.name for item in reversed(self._items)}
 
     def _problems(self) -> List[Error]:
-        form = 'Each class is like: item { id: 1 name: "cat" }'
         if not self._items:
-            return [DataError(f"{self.path} lists no classes", form)]
+            return [DataError(f"{self.path} lists no classes", _FORM)]
         problems: List[Error] = []
         ids: Dict[str, int] = {}
         for item, line in zip(self.message.item, self._file.lines["item"]):
             place, name = self._file.place(line), item.name or item.display_name
             if not name or not item.HasField("id"):
-                problems.append(DataError(f"{place}: this item has no {'id' if name else 'name'}", form))
+                problems.append(DataError(f"{place}: this item has no {'id' if name else 'name'}", _FORM))
             elif item.id < 1 and not _is_background(item):
                 problems.append(DataError(f"{place}: {name!r} has the id {item.id}, but ids start at 1"))
             elif ids.setdefault(name, item.id) != item.id:

@@ -4,8 +4,9 @@ from argparse import Namespace
 
 from google.protobuf import text_format
 
-from tf1train.errors import UsageError, counted
+from tf1train.errors import UsageError
 from tf1train.recipes.detection.pipeline import Pipeline
+from tf1train.wording import counted
 
 
 def merge_options(pipeline: Pipeline, options: Namespace, workers: int) -> None:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from tf1train import _native
 from tf1train.console import log, progress_bar
-from tf1train.errors import DataError, JobDirError, UsageError, as_given, counted
+from tf1train.errors import DataError, JobDirError, UsageError, as_given
 from tf1train.recipes.detection import api
 from tf1train.recipes.detection.label_map import LabelMap
 from tf1train.records import pictures
@@ -20,8 +20,9 @@ from tf1train.storage.mirror import refresh_folder
 from tf1train.storage.output import writing
 from tf1train.storage.paths import local_path
 from tf1train.training.checkpoint_files import checkpoint_path
-from tf1train.training.evaluate import failing_ops_as_model_errors
+from tf1train.training.op_failures import failing_ops_as_model_errors
 from tf1train.training.predict import load_signatures
+from tf1train.wording import counted
 
 with api.importing():
     from tf1train.recipes.detection.drawing import Mark, colour_of, draw

@@ -10,7 +10,7 @@ from object_detection.core import preprocessor
 from object_detection.core.standard_fields import InputDataFields as Fields
 
 from tf1train import ops
-from tf1train.errors import DataError, first_few
+from tf1train.errors import DataError
 from tf1train.inputs import checks
 from tf1train.inputs.columns import Column
 from tf1train.inputs.queue_runner import BatchQueueRunner, Start
@@ -19,6 +19,7 @@ from tf1train.recipes.detection.label_map import LabelMap
 from tf1train.recipes.detection.pipeline import Pipeline
 from tf1train.recipes.detection.record_rules import RecordRules
 from tf1train.runtime import tf
+from tf1train.wording import first_few
 
 Example = Dict[str, tf.Tensor]
 

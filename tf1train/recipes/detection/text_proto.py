@@ -6,11 +6,16 @@ from typing import Any, Dict, List, Optional, Set
 
 from google.protobuf import text_format
 
-from tf1train.errors import Error, UsageError, did_you_mean
+from tf1train.errors import Error, UsageError, joined
 from tf1train.storage.text import read_text
+from tf1train.wording import did_you_mean
 
 _LARGEST_MIB = 16
 _DEEPEST = 50
+_SYNTAX = (
+    "Check the quotes and braces there and just above. Fields are `name: value`, with quotes around text only. "
+    "Comments start with #, and ``` lines must go."
+)
 _CURLY = "\u201c\u201d\u201e\u2018\u2019"
 # The last form is a string that ends in a backslash, as "C:\data\" does.
 _PIECE = re.compile(
@@ -47,8 +52,8 @@ class TextProto:
         except (text_format.ParseError, ValueError) as error:
             line = getattr(error, "GetLine", lambda: None)() or len(lines)
             cause = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error))[:200]
-            broken = UsageError(f"{self.place(line)}: {cause}", "Check the quotes and braces there and just above.")
-            raise Error.joined([*self.problems[:5], broken]) from None
+            broken = UsageError(f"{self.place(line)}: {cause}", _SYNTAX)
+            raise joined([*self.problems[:5], broken]) from None
 
     def place(self, line: int) -> str:
         return f"{self.path}, line {line}"

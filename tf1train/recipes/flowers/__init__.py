@@ -7,10 +7,8 @@ from tf1train.errors import UsageError
 from tf1train.recipes.recipe import Flag, Recipe
 from tf1train.records.creating.labelled_pictures import LABEL_LIST
 from tf1train.storage.paths import absolute
-from tf1train.training.job_dir import Layout
 
 EMBEDDING, LABEL, URI = "embedding", "label", "image_uri"
-LAYOUT = Layout(checkpoints="train", evaluation="eval_set", export="model")
 
 
 class Flowers(Recipe):

@@ -1,20 +1,22 @@
 """The frozen network that turns a picture into an embedding: slim's Inception v3 or MobileNet v1."""
 
-import itertools
 import json
 from typing import Iterator, List, Sequence
 
 import numpy as np
 
-from tf1train.errors import DataError, JobDirError, SetupError, first_few
+from tf1train.errors import DataError, JobDirError, SetupError
 from tf1train.inputs.columns import image_decoder
 from tf1train.inputs.features import EncodedImage
+from tf1train.packages import INSTALL_DETECTION
 from tf1train.recipes.flowers import EMBEDDING, LABEL, URI
 from tf1train.records.creating.labelled_pictures import Labelled, PictureSets
-from tf1train.records.creating.writing import Outcome, in_parallel
+from tf1train.records.creating.writing import Outcome
+from tf1train.records.parallel import batched, in_parallel
 from tf1train.runtime import tf
-from tf1train.training.checkpoint_files import find_checkpoint, signature_of
-from tf1train.training.evaluate import check_fits
+from tf1train.training.checkpoint_files import find_checkpoint
+from tf1train.training.fitting import check_fits, signature_of
+from tf1train.wording import first_few
 
 _BATCH_SIZE = 8
 
@@ -64,7 +66,7 @@ class EmbeddingNetwork:
         except ImportError as error:
             raise SetupError(
                 f"MobileNet's definition cannot be imported: {error}",
-                "Run `make detection` in tf1train's checkout, or put tensorflow/models/research/slim on PYTHONPATH.",
+                f"Put tensorflow/models/research/slim on PYTHONPATH, or run: {INSTALL_DETECTION}",
             ) from None
         with library.slim.arg_scope(library.mobilenet_v1_arg_scope(is_training=False)):
             return library.mobilenet_v1_base(images, depth_multiplier=self.size / 1024, scope="MobilenetV1")[0]
@@ -77,14 +79,14 @@ class EmbeddingRecords:
         self._ids = pictures.classes.ids
         self._decode = image_decoder(network.image)
         with tf.Graph().as_default():
-            self._images = tf.placeholder(tf.float32, [None, *network.image.output_shape])
+            self._images = tf.placeholder(tf.float32, [None, *network.image._output_shape])
             self._embeddings = network.build(self._images)
             self._session = tf.Session()
             network.restore(self._session)
 
     def __call__(self, items: Sequence[Labelled]) -> Iterator[Outcome]:
         decoded = zip(items, in_parallel(self._pixels, items))
-        for batch in iter(lambda: list(itertools.islice(decoded, _BATCH_SIZE)), []):
+        for batch in batched(decoded, _BATCH_SIZE):
             images = [pixels for _, pixels in batch if not isinstance(pixels, DataError)]
             embeddings = iter(self._session.run(self._embeddings, {self._images: images}) if images else [])
             for item, pixels in batch:

@@ -9,12 +9,13 @@ from typing import Any, Callable, Counter, Dict, Iterable, List, Optional, Tuple
 import numpy as np
 
 from tf1train.cluster.devices import Devices
-from tf1train.recipes.flowers import LAYOUT, URI
+from tf1train.recipes.flowers import URI
 from tf1train.runtime import tf
 from tf1train.storage.output import writing
+from tf1train.training.batches import Data
 from tf1train.training.checkpoint_files import Checkpoint
 from tf1train.training.evaluate import ModelEvaluator
-from tf1train.training.graph import Data
+from tf1train.training.job_dir import SAMPLES_LAYOUT
 from tf1train.training.model import ModelFn
 from tf1train.training.summaries import EventFile
 
@@ -40,7 +41,7 @@ class FlowersEvaluator(ModelEvaluator):
     def run(self, checkpoint: Checkpoint, on_batch: Callable[[], None] = lambda: None) -> Dict[str, Any]:
         self._rows = []
         result = super().run(checkpoint, on_batch)
-        output = LAYOUT.job_dir_of(checkpoint.prefix)
+        output = SAMPLES_LAYOUT.job_dir_of(checkpoint.prefix)
         if self._train_set:
             self._train_set.enough = result["examples"]  # It is only there for comparison.
             self._train_events = self._train_events or EventFile(output / "train_set")

@@ -9,23 +9,25 @@ from tf1train.cluster.spec import Cluster
 from tf1train.console import log
 from tf1train.errors import Error, UsageError
 from tf1train.inputs.serving import decoded_images
-from tf1train.recipes.flowers import EMBEDDING, LAYOUT
+from tf1train.recipes.flowers import EMBEDDING
 from tf1train.recipes.flowers.data import label_names
 from tf1train.recipes.flowers.embedding import EmbeddingNetwork
 from tf1train.recipes.flowers.evaluation import FlowersEvaluator
 from tf1train.recipes.flowers.network import logits_of
 from tf1train.runtime import tf
-from tf1train.training.checkpoint_files import Checkpoint, signature_of
-from tf1train.training.evaluate import Evaluator, check_fits
+from tf1train.training.checkpoint_files import Checkpoint
+from tf1train.training.evaluate import Evaluator
 from tf1train.training.export import FROM_PICTURES, FROM_RECORDS, save_model
+from tf1train.training.fitting import check_fits, signature_of
 from tf1train.training.job import Job
+from tf1train.training.job_dir import SAMPLES_LAYOUT
 
 
 @dataclass
 class FlowersJob(Job):
     options: Namespace = field(default_factory=Namespace)
 
-    layout = LAYOUT
+    layout = SAMPLES_LAYOUT
 
     @property
     def only_evaluates(self) -> bool:
@@ -49,7 +51,7 @@ class FlowersJob(Job):
             return
         with tf.Graph().as_default():
             network = self._network()
-            network.build(tf.placeholder(tf.float32, [None, *network.image.output_shape]))
+            network.build(tf.placeholder(tf.float32, [None, *network.image._output_shape]))
 
     def _network(self) -> EmbeddingNetwork:
         path, size = self.options.embedding_checkpoint, self.options.embedding_size

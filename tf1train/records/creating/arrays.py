@@ -3,7 +3,6 @@
 import collections
 import functools
 import io
-import math
 import tokenize
 import unicodedata
 from pathlib import Path
@@ -14,10 +13,14 @@ import numpy as np
 from tf1train.console import log
 from tf1train.errors import DataError, UsageError
 from tf1train.records.creating.finding import within
-from tf1train.records.creating.tables import LARGEST_MIB, Row, heading_of, read_rows
-from tf1train.records.creating.writing import Features, Outcome, Output, Written, in_parallel, split
+from tf1train.records.creating.manifests import read_manifest
+from tf1train.records.creating.numbers import number, without_grouping
+from tf1train.records.creating.splitting import split
+from tf1train.records.creating.tables import Row
+from tf1train.records.creating.writing import Features, Outcome, Output, Written
+from tf1train.records.parallel import in_parallel
 from tf1train.storage.paths import file_size
-from tf1train.storage.text import read_bytes, read_text
+from tf1train.storage.text import read_bytes
 
 TACOTRON = ["linear:array", "mel:array", "n_frames:int", "text:text"]
 _KINDS = ("array", "int", "float", "text", "skip")
@@ -58,22 +61,9 @@ class _Packer:
         self.forms: Dict[str, Form] = {}
 
     def entries(self, manifest: Path) -> List[Entry]:
-        lines = read_text(manifest, LARGEST_MIB).split("\n")
-        lines_seen = [line for line in lines[:200] if line.strip()]
-        if len(self._columns) == 1 or 2 * sum("|" in line for line in lines_seen) >= len(lines_seen):
-            cells = map(self._cells, lines)
-            rows = [Row(f"{manifest}, line {number}", each) for number, each in enumerate(cells, 1) if any(each)]
-        else:
-            rows = read_rows(str(manifest))
-        header = [heading_of(name) for name, _ in self._columns]
-        return [(row, manifest.parent) for row in rows if [heading_of(cell) for cell in row.cells] != header]
-
-    def _cells(self, line: str) -> List[str]:
-        """The last column may hold more bars. Quotes are part of the text, unless every cell has them."""
-        cells = [cell.strip() for cell in line.strip().rstrip("|").split("|", len(self._columns) - 1)]
-        if len(cells) > 1 and all(cell[:1] == cell[-1:] == '"' for cell in cells):
-            return [cell[1:-1].replace('""', '"') for cell in cells]
-        return cells
+        numeric = [at for at, (_, kind) in enumerate(self._columns) if kind in ("int", "float")]
+        rows = read_manifest(manifest, [name for name, _ in self._columns])
+        return [(row, manifest.parent) for row in without_grouping(rows, numeric)]
 
     def size_of(self, entry: Entry) -> int:
         return sum(file_size(_path(entry, at)) for at, (_, kind) in enumerate(self._columns) if kind == "array")
@@ -128,17 +118,12 @@ def _value(name: str, kind: str, cell: str) -> Any:
         raise DataError(f"{name} is empty")
     if kind == "text":
         return [unicodedata.normalize("NFC", cell).replace("\xa0", " ").encode()]
-    try:
-        number = float(cell.replace(",", ".") if kind == "float" else cell)
-        if math.isfinite(number) and (kind == "float" or number.is_integer()):
-            return (
-                np.array([number])
-                if kind == "float"
-                else np.array([int(cell if cell.isdecimal() else number)], np.int64)
-            )
-    except (ValueError, OverflowError):
-        pass
-    raise DataError(f"{name} is {cell[:40]!r}, not {'a whole' if kind == 'int' else 'a'} number")
+    value = number(cell, name)
+    if kind == "float":
+        return np.array([value])
+    if not value.is_integer() or abs(value) >= 2**63:
+        raise DataError(f"{name} is {cell[:40]!r}, not a whole number of 64 bits")
+    return np.array([int(cell if cell.isdecimal() else value)], np.int64)
 
 
 def _load(file: Path) -> np.ndarray:

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Dict, List, Optional, Tuple
 
 from tf1train.errors import DataError
-from tf1train.records.creating.boxes import Annotated, Annotations, Box, declared_size, number
+from tf1train.records.creating.boxes import Annotated, Annotations, Box, declared_size
 from tf1train.records.creating.finding import PictureFinder
-from tf1train.records.creating.tables import Row, heading_of, read_rows
+from tf1train.records.creating.numbers import number, without_grouping
+from tf1train.records.creating.tables import ROWS_ABOVE_A_HEADER, Row, read_rows
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _HEADINGS = {
@@ -31,7 +32,8 @@ def read_box_table(source: Path, images: Optional[Path]) -> Annotations:
     finder = PictureFinder([images] if images else [folder, folder / "images", folder / "JPEGImages", Path()])
     by_name: Dict[str, List[Row]] = {}
     found = Annotations()
-    for row in rows[at + 1 :]:
+    numeric = [column for key, column in columns.items() if key in (*_CORNERS, "width", "height")]
+    for row in without_grouping(rows[at + 1 :], numeric):
         if row.cells != header:  # Files that were joined repeat it.
             by_name.setdefault(row.cell(columns["filename"]), []).append(row)
     found.left_out += [f"{row.place}: it names no file" for row in by_name.pop("", [])]
@@ -40,22 +42,15 @@ def read_box_table(source: Path, images: Optional[Path]) -> Annotations:
             found.pictures.append(_annotated(name, own_rows, columns, finder))
         except DataError as error:
             found.left_out.append(error.problem)
-    corners = [each for picture in found.pictures for box in picture.boxes for each in box.corners]
-    for picture in found.pictures if corners and max(corners) < 2 else []:
-        picture.in_fractions = True
     return found
 
 
 def _find_header(source: Path, rows: List[Row]) -> Tuple[int, Dict[str, int]]:
     """It may stand below a title."""
-    for at, row in enumerate(rows[:20]):
-        headings = [heading_of(cell) for cell in row.cells]
-        columns = {}
-        for key, names in _HEADINGS.items():
-            for name in [name for name in names.split() if name in headings][:1]:
-                columns[key] = headings.index(name)
+    for at, row in enumerate(rows[:ROWS_ABOVE_A_HEADER]):
+        columns = {key: column for key, names in _HEADINGS.items() for column in row.columns_called(names)[:1]}
         if set(_CORNERS) & set(columns):
-            others = [column for column, heading in enumerate(headings) if heading and column not in columns.values()]
+            others = [column for column, heading in enumerate(row.cells) if heading and column not in columns.values()]
             if "class" not in columns and len(others) == 1:
                 columns["class"] = others[0]
             missing = [key for key in ("filename", "class", *_CORNERS) if key not in columns]

@@ -1,7 +1,6 @@
 """Annotated pictures as the Object Detection API's records, whichever format they came in."""
 
 import hashlib
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable, Dict, List, Optional, Tuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from tf1train.errors import DataError
 from tf1train.records.creating.classes import Classes
+from tf1train.records.creating.numbers import number
 from tf1train.records.creating.writing import Features
 from tf1train.records.pictures import read_for_a_record
 
@@ -46,16 +46,6 @@ class Annotations:
     left_out: List[str] = field(default_factory=list)
     sets: Dict[str, List[Annotated]] = field(default_factory=dict)  # If it has a split of its own.
     ids: Dict[str, int] = field(default_factory=dict)  # If it numbers its classes.
-
-
-def number(text: object, what: str) -> float:
-    try:
-        value = float(str(text).replace(",", "."))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise DataError(f"{what} is missing" if text in (None, "") else f"{what} is {str(text)[:40]!r}, not a number")
-    return value
 
 
 def declared_size(width: object, height: object) -> Optional[Size]:
@@ -112,9 +102,11 @@ class BoxRecords:
             "image/object/difficult": np.array([box.difficult for box in boxes], np.int64),
             "image/object/is_crowd": np.array([box.is_crowd for box in boxes], np.int64),
         }
-        if all(box.area is not None for box in boxes):
+        if all(box.area is not None for box in boxes) and not annotated.in_fractions:
             features["image/object/area"] = np.array([box.area for box in boxes], np.float32)
         if any(box.mask for box in boxes):
+            if annotated.in_fractions:
+                raise DataError("its boxes are fractions of the picture, and masks need pixels")
             if frame != picture.size:
                 raise DataError(f"its masks are for a picture of {frame[0]}x{frame[1]}, and it has been resized")
             features["image/object/mask"] = [box.mask(frame) for box in boxes if box.mask]

@@ -1,23 +1,38 @@
 """Class names and their ids."""
 
 import collections
+import re
 import unicodedata
 from typing import Dict, Iterable, List
 
 from tf1train.console import log
-from tf1train.errors import DataError, did_you_mean
-from tf1train.storage.text import read_text
+from tf1train.errors import DataError
+from tf1train.records.creating.tables import heading_of, read_table_text
+from tf1train.wording import did_you_mean, first_few
+
+_HEADINGS = ("label", "labels", "labelname", "class", "classes", "classname", "name", "category")
+_NUMBERED = re.compile(r"(?P<number>\d{1,6})\s*[:,;\t ]\s*(?P<name>.+)")  # As slim's labels.txt has it: 0:daisy
 
 
 def tidy(name: str) -> str:
-    """macOS spells accented letters in two parts, and spreadsheets slip in no-break spaces."""
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    """macOS spells accented letters in two parts, spreadsheets slip in no-break spaces, and pandas writes 3 as 3.0."""
+    name = " ".join(unicodedata.normalize("NFC", name).replace("\0", " ").split())
+    number = re.fullmatch(r"(\d+)(\.0+)?", name)
+    return unicodedata.normalize("NFKC", number[1]) if number else name
+
+
+def _likeness(name: str) -> str:
+    """The same for names that differ only as typing slips do."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold().rstrip(".")
 
 
 def read_label_list(path: str) -> List[str]:
-    lines = [line.strip().rstrip(",;").strip() for line in read_text(path, largest_mib=16).split("\n")]
-    lines = [line[1:-1].replace('""', '"') if line[:1] == line[-1:] == '"' else line for line in lines]
-    names = [tidy(line) for line in lines if line and line.lower() != "sep="]
+    lines = [line.strip().rstrip(",;").strip() for line in read_table_text(path).strip().split("\n")]
+    lines = [line for line in lines if line.lower() != "sep=" and not line.startswith("# ")]
+    if len(lines) > 1 and re.sub(r"^(id|index)(?=.)", "", heading_of(lines[0])) in _HEADINGS:
+        log.info(f"took the first line of {path}, {lines.pop(0)!r}, for a heading")
+    lines = [line[1:-1].replace('""', '"') if line[:1] == line[-1:] == '"' else line for line in _unnumbered(lines)]
+    names = [tidy(line) for line in lines if line]
     if not names:
         raise DataError(f"{path} lists no labels", "Write one label on each line.")
     if "" in lines[: len(names)]:
@@ -28,14 +43,22 @@ def read_label_list(path: str) -> List[str]:
     return names
 
 
+def _unnumbered(lines: List[str]) -> List[str]:
+    """Numbers before the names are dropped if they only count the lines."""
+    found = [_NUMBERED.fullmatch(line) for line in lines if line]
+    numbers = [int(each["number"]) if each else -1 for each in found]
+    counts_lines = len(found) > 1 and numbers in (list(range(len(found))), list(range(1, len(found) + 1)))
+    return [each["name"] for each in found if each] if counts_lines else lines
+
+
 class Classes:
     def __init__(self, ids: Dict[str, int], source: str = "", label_map: str = "") -> None:
         self.ids = ids
         self.label_map = label_map  # The text of the user's own, if they came from one.
         self._source = source
-        self._by_lower_case: Dict[str, List[str]] = collections.defaultdict(list)
+        self._by_likeness: Dict[str, List[str]] = collections.defaultdict(list)
         for name in ids:
-            self._by_lower_case[tidy(name).casefold()].append(name)
+            self._by_likeness[_likeness(name)].append(name)
 
     @classmethod
     def numbered(cls, names: Iterable[str], first_id: int, source: str = "") -> "Classes":
@@ -47,16 +70,23 @@ class Classes:
         distinct = {tidy(name) for name in names} - {""}
         by_number = all(name.isdecimal() for name in distinct)
         classes = cls.numbered(sorted(distinct, key=lambda name: name.rjust(20 * by_number)), first_id)
-        for same in classes._by_lower_case.values():
+        for same in classes._by_likeness.values():
             if len(same) > 1 and len(same[0]) > 1:  # Single letters may well be meant.
                 raise DataError(
-                    f"the classes {same[0]!r} and {same[1]!r} differ only in letter case",
+                    f"the classes {same[0]!r} and {same[1]!r} differ only in letter case or form",
                     "List the classes in a file, and give it as --labels: with one of the two, both become that one.",
                 )
         return classes
 
+    def warn_of_unused(self, labels: Iterable[str]) -> None:
+        """Such as a title that was taken for a label."""
+        used = set(map(_likeness, set(labels)))
+        unused = [name for name in self.ids if _likeness(name) not in used]
+        if unused and used and self._source:
+            log.warning(f"{self._source} lists {first_few(list(map(repr, unused)), 5, ', ')}, which no picture has")
+
     def name_of(self, text: str) -> str:
-        alike = self._by_lower_case.get(tidy(text).casefold(), [])
+        alike = self._by_likeness.get(_likeness(text), [])
         for name in alike:
             if len(alike) == 1 or tidy(name) == tidy(text):
                 return name

@@ -2,18 +2,16 @@
 
 import collections
 import functools
-import io
 import json
 from pathlib import Path
 from typing import Any, Dict, List, Optional
 
-import numpy as np
-from PIL import Image
-
-from tf1train.errors import DataError, SetupError
-from tf1train.records.creating.boxes import Annotated, Annotations, Box, Size, declared_size, number
+from tf1train.errors import DataError
+from tf1train.records.creating.boxes import Annotated, Annotations, Box, declared_size
 from tf1train.records.creating.classes import tidy
+from tf1train.records.creating.coco_masks import mask_as_png
 from tf1train.records.creating.finding import PictureFinder
+from tf1train.records.creating.numbers import number
 from tf1train.storage.text import read_text
 
 _LARGEST_MIB = 2048
@@ -30,7 +28,7 @@ def read_coco(source: Path, images: Optional[Path], masks: bool = False) -> Anno
     near = [folder, folder / "images", folder.parent / source.stem.rpartition("_")[2], folder.parent / "images"]
     finder = PictureFinder([images] if images else [*near, folder.parent])
     found = Annotations(ids=_class_ids(names, {_id(each["category_id"]) for each in document["annotations"]}))
-    for image in document["images"]:
+    for image in {_id(each["id"]): each for each in document["images"]}.values():
         name, source_id = str(image["file_name"]), _id(image["id"])
         place, annotations = f"{source}, image {source_id} ({name})", by_image.pop(source_id, [])
         try:
@@ -57,9 +55,16 @@ def _load(source: Path) -> Dict[str, Any]:
         entries = document.get(part) if isinstance(document, dict) else None
         if not isinstance(entries, list):
             raise DataError(f"{source} has no list called {part!r}", f"COCO's JSON has {', '.join(_KEYS)}.")
+        named: Dict[str, Any] = {}
         for at, entry in enumerate(entries):
-            if not isinstance(entry, dict) or not all(key in entry for key in keys):
+            if not isinstance(entry, dict) or any(entry.get(key) in (None, "") for key in keys):
                 raise DataError(f"{source}: {part}[{at}] needs {' and '.join(keys)}", "Export it again as COCO.")
+            key, name = _id(entry[keys[0]]), entry[keys[1]]
+            if keys[0] == "id" and named.setdefault(key, name) != name:
+                raise DataError(
+                    f"{source}: the {part} {named[key]!r} and {name!r} both have the id {key}",
+                    "If files were merged, give them as separate inputs, or number the entries anew.",
+                )
     return document
 
 
@@ -90,47 +95,5 @@ def _box(annotation: dict, names: Dict[str, str], masks: bool) -> Box:
         (x, y, x + width, y + height),
         is_crowd=annotation.get("iscrowd") in (1, "1"),
         area=number(annotation.get("area") or width * height, f"the area of {which}"),
-        mask=functools.partial(_mask, annotation["segmentation"], which) if masks else None,
+        mask=functools.partial(mask_as_png, annotation["segmentation"], which) if masks else None,
     )
-
-
-def _mask(segmentation: Any, which: str, size: Size) -> bytes:
-    try:
-        from pycocotools import mask as coco_mask
-    except ImportError:
-        raise SetupError("--masks needs pycocotools", "Run `make detection` in tf1train's checkout.") from None
-    width, height = size
-    try:
-        if isinstance(segmentation, list):
-            # pycocotools takes four numbers for a box, and allocates by the length of the outline.
-            outlines = [np.clip(each, -1, max(size) + 1).tolist() for each in segmentation if len(each) >= 6]
-            coded = coco_mask.merge(coco_mask.frPyObjects(outlines, height, width))
-        elif list(segmentation["size"]) != [height, width]:
-            raise ValueError(f"it is for a picture of another size than {width}x{height}")
-        else:
-            runs = segmentation["counts"]
-            runs = runs if isinstance(runs, list) else _unpacked_runs(runs)
-            if sum(runs) != width * height or min(runs) < 0:  # pycocotools would write past the end of its buffer.
-                raise ValueError("its runs do not add up to the picture")
-            coded = coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
-        pixels = coco_mask.decode(coded)
-    except (ValueError, TypeError, LookupError, OverflowError) as error:
-        raise DataError(f"the segmentation of {which} cannot be read: {error}") from None
-    png = io.BytesIO()
-    Image.fromarray(np.ascontiguousarray(pixels)).save(png, "PNG")
-    return png.getvalue()
-
-
-def _unpacked_runs(text: str) -> List[int]:
-    """Each character holds five bits and a sixth for "more". From the fourth, a run is its change from two before."""
-    runs: List[int] = []
-    value = shift = 0
-    for code in (ord(character) - 48 for character in text):
-        value, shift = value | (code & 0x1F) << shift, shift + 5
-        if shift > 40:
-            raise ValueError("a run is too long")
-        if not code & 0x20:
-            value -= (1 << shift) if code & 0x10 else 0
-            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
-    return runs

@@ -1,21 +1,27 @@
 """Detection records and their label map, from one input or several."""
 
 import functools
-from typing import Dict, Mapping, Optional
+from typing import Dict, List, Mapping, Optional
 
 from tf1train.console import log
-from tf1train.errors import DataError, first_few
+from tf1train.errors import DataError
 from tf1train.records.creating.boxes import Annotated, Annotations, BoxRecords
 from tf1train.records.creating.classes import Classes
-from tf1train.records.creating.writing import Output, Written, in_parallel, split
+from tf1train.records.creating.splitting import split
+from tf1train.records.creating.writing import Output, Written
+from tf1train.records.parallel import in_parallel
 from tf1train.storage.paths import file_size
+from tf1train.wording import first_few
 
 
 def write(
     inputs: Mapping[str, Annotations], classes: Optional[Classes], output: Output, eval_share: float, seed: int
 ) -> Written:
     found = list(inputs.values())
+    for each in found:
+        _notice_fractions(each.pictures)
     classes = classes or _classes_of(inputs)
+    classes.warn_of_unused(box.label for each in found for picture in each.pictures for box in picture.boxes)
     if not classes.ids and any(each.pictures for each in found):
         raise DataError("none of the pictures has a box with a class", "Check the annotations.")
     sets = {name: each.pictures for name, each in inputs.items()}
@@ -35,6 +41,14 @@ def write(
             log.warning(f"{what}: {sum(images.values()):,}, in {first_few(sorted(images), 5, ', ')}")
     log.info(f"num_classes: {max(classes.ids.values())} ({first_few(list(classes.ids), 10, ', ')})")
     return written
+
+
+def _notice_fractions(pictures: List[Annotated]) -> None:
+    """Some tools give corners as fractions of the picture, whatever the format asks for."""
+    boxes = [box for picture in pictures for box in picture.boxes]
+    if boxes and max(corner for box in boxes for corner in box.corners) < 2:
+        for picture in pictures:
+            picture.in_fractions = True
 
 
 def _first_label(picture: Annotated) -> str:

@@ -6,33 +6,19 @@ from typing import Callable, Dict, Iterator, List, Mapping, Optional, Sequence, 
 
 import numpy as np
 
-from tf1train.console import log
-from tf1train.errors import DataError, counted, first_few
+from tf1train.errors import DataError
 from tf1train.records import pictures
 from tf1train.records.creating.classes import Classes
 from tf1train.records.creating.finding import PictureFinder, visible_entries
-from tf1train.records.creating.tables import Row, heading_of, read_rows
-from tf1train.records.creating.writing import Features, Outcome, Output, Written, split
+from tf1train.records.creating.splitting import split
+from tf1train.records.creating.tables import ROWS_ABOVE_A_HEADER, Row, read_rows
+from tf1train.records.creating.writing import Features, Outcome, Output, Written
+from tf1train.wording import counted, first_few
 
 LABEL_LIST = "dict.txt"
 _SPLITS = ("train", "training", "val", "valid", "validation", "eval", "test", "testing")
-_FILE_HEADINGS = [
-    "filename",
-    "file",
-    "path",
-    "filepath",
-    "uri",
-    "url",
-    "imageuri",
-    "imageurl",
-    "image",
-    "imagepath",
-    "imagename",
-    "imageid",
-    "img",
-    "id",
-]
-_LABEL_HEADINGS = ["label", "labels", "class", "classname", "category", "labelname"]
+_FILE_HEADINGS = "filename file path filepath uri url imageuri imageurl image imagepath imagename imageid img id"
+_LABEL_HEADINGS = "label labels class classname category labelname"
 _DEEPEST = 20
 
 
@@ -108,9 +94,7 @@ def read_picture_sets(
     sets = {name: list(_with_known_labels(items, classes, left_out)) for name, items in sets.items()}
     if len(sets) == 1 and eval_share is not None:
         sets = split(next(iter(sets.values())), eval_share, seed, lambda item: tuple(item.labels[:1]))
-    unused = set(classes.ids) - {label for items in sets.values() for item in items for label in item.labels}
-    if unused and any(sets.values()):
-        log.warning(f"no picture has the label {first_few(sorted(unused), 5, ', ')}")
+    classes.warn_of_unused(labels)
     return PictureSets(sets, classes, left_out)
 
 
@@ -170,18 +154,26 @@ def _in_table(source: Path, images: Optional[Path], left_out: List[str]) -> Iter
         except DataError as error:
             left_out.append(f"{row.place}: {error.problem}")
             continue
-        labels = row.cells[1:] if label_column is None else [row.cell(label_column)]
+        labels = (
+            row.cells[file_column + 1 :] or row.cells[:file_column]
+            if label_column is None
+            else [row.cell(label_column)]
+        )
         yield Labelled(row.place, name, file, [label for label in labels if label])
 
 
 def _find_header(rows: List[Row]) -> Tuple[int, int, Optional[int]]:
-    """The first row of data, and the columns of the file and the label. Without a header, the rest are labels."""
-    for at, row in enumerate(rows[:20]):
-        headings = [heading_of(cell) for cell in row.cells]
-        files, labels = ([headings.index(each) for each in names if each in headings] for names in _HEADINGS)
-        if files and (labels or len(headings) == 2):
+    """The first row of data, and the columns of the file and the label.
+
+    With no header, the labels are the cells after the file or, if there are none, before it.
+    """
+    for at, row in enumerate(rows[:ROWS_ABOVE_A_HEADER]):
+        files, labels = row.columns_called(_FILE_HEADINGS), row.columns_called(_LABEL_HEADINGS)
+        if files and (labels or len(row.cells) == 2):
             return at + 1, files[0], labels[0] if labels else 1 - files[0]
-    return 0, 0, None
+    named = (at for row in rows[:ROWS_ABOVE_A_HEADER] for at, cell in enumerate(row.cells) if _is_picture_name(cell))
+    return 0, next(named, 0), None
 
 
-_HEADINGS = (_FILE_HEADINGS, _LABEL_HEADINGS)
+def _is_picture_name(cell: str) -> bool:
+    return cell.lower().endswith(pictures.SUFFIXES)

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from typing import Iterator, List
 
 from tf1train.errors import DataError
+from tf1train.storage.paths import PathLike
 from tf1train.storage.text import read_text
 
-LARGEST_MIB = 1024
+_LARGEST_MIB = 1024
+ROWS_ABOVE_A_HEADER = 20
 _ROWS_TO_JUDGE_BY = 200
 
 
@@ -19,14 +21,25 @@ _ROWS_TO_JUDGE_BY = 200
 class Row:
     place: str
     cells: List[str]  # Trimmed, and with no empty ones at the end.
+    separator: str
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
+    def columns_called(self, names: str) -> List[int]:
+        """If this is the header: where each of these space-separated headings stands, in their order."""
+        headings = [heading_of(cell) for cell in self.cells]
+        return [headings.index(name) for name in names.split() if name in headings]
+
+
+def read_table_text(path: PathLike) -> str:
+    """Without the fences that a copy from Markdown brings along."""
+    return re.sub(r"(?m)^```\w*$", "", read_text(path, _LARGEST_MIB))
+
 
 def read_rows(path: str) -> List[Row]:
     """Every row that is not empty. The separator is a comma, a semicolon, a tab or a bar."""
-    text = read_text(path, LARGEST_MIB)
+    text = read_table_text(path)
     declared = re.match(r'"?sep=(.)"?\n', text, re.I)
     if declared:
         return list(_rows(path, text[declared.end() - 1 :], declared[1]))
@@ -53,7 +66,7 @@ def _rows(path: str, text: str, separator: str, strict: bool = True) -> Iterator
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield Row(f"{path}, line {line}", cells)
+                yield Row(f"{path}, line {line}", cells, separator)
             line = reader.line_num + 1
     except csv.Error as error:
         raise DataError(f"{path}, line {line}: {error}", "Check its quotes, or save it again as CSV.") from None

@@ -5,8 +5,9 @@ from typing import Dict, List, Optional
 from xml.etree import ElementTree
 
 from tf1train.errors import DataError
-from tf1train.records.creating.boxes import Annotated, Annotations, Box, declared_size, number
+from tf1train.records.creating.boxes import Annotated, Annotations, Box, declared_size
 from tf1train.records.creating.finding import PictureFinder, visible_entries
+from tf1train.records.creating.numbers import number
 from tf1train.storage.text import read_bytes, read_text
 
 _SPLITS = ("train", "val", "trainval", "test")
@@ -64,7 +65,7 @@ def _read_one(file: Path, finder: PictureFinder) -> Annotated:
     if not picture:
         raise DataError(finder.missing(named or f"{file.stem}.jpg"))
     size = declared_size(_text(root, "size/width"), _text(root, "size/height"))
-    return Annotated(str(file), picture, [_box(each) for each in root.findall("object")], size)
+    return Annotated(str(file), picture, [_box(each) for each in root.iter("object")], size)
 
 
 def _box(element: ElementTree.Element) -> Box:

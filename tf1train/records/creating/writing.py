@@ -1,25 +1,22 @@
 """Sets of records as balanced shards, which get their names only when all are whole."""
 
-import collections
 import contextlib
 import gzip
-import itertools
 import math
 import os
-import random
 import re
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, Callable, Deque, Dict, Hashable, Iterator, List, Mapping, Sequence, TypeVar, Union
+from typing import Any, BinaryIO, Callable, Dict, Iterator, List, Mapping, Sequence, TypeVar, Union
 
 from tf1train import _native
 from tf1train.console import progress_bar
-from tf1train.errors import DataError, UsageError, counted, first_few
-from tf1train.records.shard import for_each_file, usable_cores
-from tf1train.storage import bucket, mirror, uploads
+from tf1train.errors import DataError, UsageError
+from tf1train.records.parallel import for_each_file
+from tf1train.storage import mirror, uploads
 from tf1train.storage.atomic import flush_to_disk
+from tf1train.wording import counted, first_few
 
 Item = TypeVar("Item")
 Features = Dict[str, Any]  # Each is a list of bytes, or an array of floats or integers.
@@ -35,43 +32,6 @@ class Written:
     sets: Dict[str, Dict[str, Any]] = field(default_factory=dict)
     other_files: List[str] = field(default_factory=list)
     left_out: List[str] = field(default_factory=list)
-
-
-def split(
-    items: Sequence[Item], eval_share: float, seed: int, kind: Callable[[Item], Hashable]
-) -> Dict[str, List[Item]]:
-    """A seeded split in which each kind of item has its share, as nearly as whole numbers allow."""
-    order = list(items)
-    random.Random(seed).shuffle(order)
-    by_kind: Dict[Hashable, List[int]] = collections.defaultdict(list)
-    for number, item in enumerate(order):
-        by_kind[kind(item)].append(number)
-    wanted = min(max(round(len(order) * eval_share), 1), len(order) - 1) if eval_share else 0
-    # The last of a kind is the last to be held out.
-    ranks = sorted(
-        ((n + 0.5) / len(same) + (n + 1 == len(same)), at) for same in by_kind.values() for n, at in enumerate(same)
-    )
-    held_out = {at for _, at in ranks[:wanted]}
-    sets = {"train": [item for at, item in enumerate(order) if at not in held_out]}
-    return {**sets, "eval": [order[at] for at in sorted(held_out)]} if held_out else sets
-
-
-def in_parallel(make: Callable[[Item], Any], items: Sequence[Item]) -> Iterator[Any]:
-    """Each result in order, or the DataError that stands for it. Only a few are held at a time."""
-
-    def attempt(item: Item) -> Any:
-        try:
-            return make(item)
-        except DataError as error:
-            return error
-
-    threads = max(usable_cores(), bucket.CONNECTIONS if bucket.is_in_use() else 1)
-    with ThreadPoolExecutor(threads) as pool:
-        futures = (pool.submit(attempt, item) for item in items)
-        ahead: Deque = collections.deque(itertools.islice(futures, 4 * threads))
-        while ahead:
-            ahead.extend(itertools.islice(futures, 1))
-            yield ahead.popleft().result()
 
 
 @dataclass
@@ -169,8 +129,9 @@ class Output:
 def _nothing_usable(what: str, problems: List[str]) -> DataError:
     if not problems:
         return DataError(f"{what} is empty, so nothing was written", "Check the paths and the files.")
+    is_about_paths = any(": there is no " in problem for problem in problems)
     return DataError(
         f"nothing in {what} can be used, so nothing was written. {counted(len(problems), 'problem')}:\n"
         + first_few(problems, 5),
-        "Mend those. If the paths are relative to another folder, give that as --images.",
+        "Mend those." + " If the paths are relative to another folder, give that as --images." * is_about_paths,
     )

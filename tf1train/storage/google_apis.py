@@ -1,4 +1,4 @@
-"""Google's application default credentials, for buckets and for submission."""
+"""What Cloud Storage and Vertex AI have in common: their credentials and the form of their refusals."""
 
 import warnings
 from typing import Any
@@ -20,3 +20,10 @@ def default_credentials() -> Any:
         except google.auth.exceptions.DefaultCredentialsError as error:
             cause = "" if "were not found" in str(error) else f": {error.args[0]}"
             raise SetupError(f"there are no Google Cloud credentials on this machine{cause}", SIGN_IN) from None
+
+
+def describe_refusal(response: Any) -> str:
+    try:
+        return f"HTTP {response.status_code}: {response.json()['error']['message']}"
+    except (ValueError, KeyError, TypeError):
+        return f"HTTP {response.status_code}"

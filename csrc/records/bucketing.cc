@@ -1,4 +1,4 @@
-#include "records/buckets.h"
+#include "records/bucketing.h"
 
 #include <algorithm>
 

@@ -1,0 +1,80 @@
+"""Each way to install, in a bare virtual environment outside the checkout. `make test-install` runs these."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from harness import run, run_json
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+HEADERS = ["/usr/include/jpeglib.h", "/usr/include/png.h", "/usr/include/zlib.h"]
+LOADED = """
+import tf1train, tf1train.ops
+tf1train.ops._load()
+print(open("/proc/self/maps").read())
+"""
+
+pytestmark = pytest.mark.timeout(1500)
+
+
+@pytest.fixture(autouse=True)
+def bare(own_environment, monkeypatch):
+    run("venv", command=[sys.executable, "-m", "venv"])
+    monkeypatch.delenv("PYTHONPATH")
+    monkeypatch.setenv("PATH", f"{os.path.abspath('venv/bin')}:/usr/bin:/bin")
+    pip("pip==24.0")
+
+
+def pip(*arguments):
+    run("install", *arguments, command=["pip"], timeout=1200)
+
+
+def tf1train(*arguments, **options):
+    return run(*arguments, command=["tf1train"], **options)
+
+
+def assert_trains():
+    said = tf1train("demo")
+    assert float(said.stdout.partition("Held-out accuracy: ")[2].partition("%")[0]) >= 95
+    assert tf1train("configs", "cloud").stdout == (CHECKOUT / "configs/cloud.yaml").read_text()
+    return said.stderr
+
+
+def follow_the_advice(refusal):
+    (line,) = refusal.stderr.splitlines()
+    run(line.partition("Run: ")[2], command=["/bin/sh", "-c"], timeout=1200)
+
+
+def test_the_wheel_needs_no_compiler_and_says_what_else_to_install(monkeypatch):
+    monkeypatch.setenv("PATH", os.path.abspath("venv/bin"))
+    pip(*CHECKOUT.glob("dist/*.whl"))
+    follow_the_advice(tf1train("demo", code=9))  # TensorFlow
+    follow_the_advice(tf1train("demo", code=9))  # scikit-learn
+    assert "built without oneDNN" not in assert_trains()
+
+    loaded = run(LOADED, command=["python", "-c"]).stdout
+    assert all(f"tf1train.libs/libtf1train-{name}.so" in loaded for name in ("dnnl", "jpeg", "png16", "z", "stdc++"))
+    job = ["j", "--job_dir=gs://b/j", "--image_uri=example.test/i", "--build_context=image"]
+    tf1train("submit", *job, "--", "--model=mnist", "--data_dir=gs://b/d")
+    planned = run("-n", "-C", "image/tf1train", command=["/usr/bin/make"]).stdout
+    assert "build_ext" in planned and not list(Path("image").rglob("*.so"))
+
+    pip("protobuf>4")
+    follow_the_advice(tf1train("eval", "--job_dir=out/demo/job", code=9))
+    pip("tensorflow==1.15.0")
+    flags = ["--model=mnist", "--data_dir=out/demo", "--job_dir=out/job"]
+    assert run_json(*flags, command=["tf1train"])["accuracy"] > 0.9
+
+
+@pytest.mark.skipif(
+    not shutil.which("g++") or not all(map(os.path.exists, HEADERS)), reason="needs docs/install.md's system packages"
+)
+@pytest.mark.parametrize("source", ["sdist", "git"])
+def test_a_build_from_source_trains(source):
+    if source == "git" and not (CHECKOUT / ".git").exists():
+        pytest.skip("this is no clone")
+    (sdist,) = CHECKOUT.glob("dist/*.tar.gz")
+    pip(f"tf1train[cpu,demo] @ {sdist.as_uri() if source == 'sdist' else f'git+file://localhost{CHECKOUT}'}")
+    assert_trains()

@@ -1,0 +1,134 @@
+"""Calls to Cloud Storage: one connection, retried until a deadline, with plain errors."""
+
+import contextlib
+import functools
+import os
+import threading
+import time
+import warnings
+from typing import Any, Callable, Iterator, Optional, TypeVar
+
+from tf1train.console import log
+from tf1train.errors import StorageError, UsageError
+from tf1train.storage.google_apis import SIGN_IN, default_credentials, describe_refusal
+
+Result = TypeVar("Result")
+CONNECTIONS = 16
+_connecting = threading.Lock()
+_is_forbidden = threading.Event()
+
+
+class Conflict(StorageError):
+    """The object is not the one that was expected there."""
+
+
+class Missing(StorageError):
+    pass
+
+
+class Forbidden(Exception):
+    """Within `forbidden`. It is no Error, so that no check takes it for a fault of the user's."""
+
+
+@contextlib.contextmanager
+def forbidden() -> Iterator[None]:
+    """For a command that has promised to use no network."""
+    _is_forbidden.set()
+    try:
+        yield
+    finally:
+        _is_forbidden.clear()
+
+
+def refuse_if_forbidden() -> None:
+    if _is_forbidden.is_set():
+        raise Forbidden
+
+
+def number_from_environment(name: str) -> Optional[float]:
+    text = os.environ.get(name)
+    try:
+        if text and not 0 < float(text) < 1e9:
+            raise ValueError
+        return float(text) if text else None
+    except ValueError:
+        raise UsageError(f"{name} must be a number above 0, not {text!r}") from None
+
+
+def is_in_use() -> bool:
+    return bool(_client_for.cache_info().currsize)
+
+
+def client() -> Any:
+    refuse_if_forbidden()
+    with _connecting:
+        return _client_for(os.environ.get("STORAGE_EMULATOR_HOST"))
+
+
+@functools.lru_cache(maxsize=None)
+def _client_for(emulator: Optional[str]) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of Python's age.
+        from google.cloud import storage
+        from requests.adapters import HTTPAdapter
+
+    made = storage.Client(project=None, credentials=None if emulator else default_credentials())
+    for scheme in ("http://", "https://"):
+        made._http.mount(scheme, HTTPAdapter(pool_maxsize=4 * CONNECTIONS))
+    return made
+
+
+def _deadline_secs() -> float:
+    return number_from_environment("TF1TRAIN_STORAGE_DEADLINE_SECS") or 120
+
+
+def once() -> dict:
+    return {"retry": None, "timeout": min(30, _deadline_secs())}
+
+
+def retried(url: str, verb: str, call: Callable[[], Result], only: Optional[type] = None) -> Result:
+    client()
+    from google.api_core import exceptions, retry
+    from google.auth.exceptions import GoogleAuthError
+    from google.cloud.storage.retry import DEFAULT_RETRY
+
+    said_at = time.monotonic() - 27  # The first warning comes after 3 s.
+
+    def is_passing(error: Exception) -> bool:
+        was_garbled = isinstance(error, exceptions.BadRequest) and "crc32c" in str(error).lower()
+        return isinstance(error, only) if only else was_garbled or DEFAULT_RETRY._predicate(error)
+
+    def warn(error: Exception) -> None:
+        nonlocal said_at
+        if time.monotonic() - said_at > 30:
+            said_at = time.monotonic()
+            log.warning(f"{url} cannot be {verb} yet ({_cause(error)}); trying again")
+
+    try:
+        return retry.Retry(is_passing, initial=0.2, maximum=10, timeout=_deadline_secs(), on_error=warn)(call)()
+    except exceptions.RetryError as error:
+        raise StorageError(
+            f"{url} could not be {verb} within {_deadline_secs():.0f} s: {_cause(error.cause)}",
+            "Check the network, then run the same command again. To try longer, set TF1TRAIN_STORAGE_DEADLINE_SECS.",
+        ) from None
+    except exceptions.NotFound:
+        raise Missing(f"{url} is gone, or was replaced while in use", "Wait for what is writing it.") from None
+    except exceptions.PreconditionFailed:
+        raise Conflict(f"{url} was changed by another process") from None
+    except (exceptions.Unauthorized, GoogleAuthError) as error:
+        raise StorageError(f"{url}: the credentials were refused: {_cause(error)}", SIGN_IN) from None
+    except exceptions.Forbidden as error:
+        role = "objectViewer" if verb in ("listed", "read") else "objectAdmin"
+        raise StorageError(
+            f"{url} cannot be {verb}: permission denied ({_cause(error)})",
+            f"Give this account roles/storage.{role} on the bucket. On a VM, check its access scopes too.",
+        ) from None
+    except exceptions.GoogleAPICallError as error:
+        raise StorageError(f"{url} cannot be {verb}: {_cause(error)}") from None
+
+
+def _cause(error: Any) -> str:
+    response = getattr(error, "response", None)
+    if response is None:
+        return str(error).rpartition("Caused by ")[2].splitlines()[0][:200] if str(error) else type(error).__name__
+    return describe_refusal(response)

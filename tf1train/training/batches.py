@@ -1,0 +1,47 @@
+"""A batch as any nest of tensors: where it comes from, its size, and its shares."""
+
+from typing import Any, Callable, List, Optional, Union
+
+from tf1train.errors import UsageError
+from tf1train.inputs.records import Records
+from tf1train.runtime import tf
+from tf1train.wording import counted
+
+Data = Union[Records, Callable[[], Any]]
+
+
+def input_tensors(data: Data, training: bool) -> Any:
+    return data.tensors(training, worker_index=0, num_workers=1) if isinstance(data, Records) else data()
+
+
+def flat_tensors(batch: Any) -> List[tf.Tensor]:
+    return [part for part in tf.nest.flatten(batch, expand_composites=True) if isinstance(part, tf.Tensor)]
+
+
+def leading_tensor(batch: Any) -> Optional[Any]:
+    """The first tensor that has a batch dimension, dense if there is one."""
+    parts = tf.nest.flatten(batch)
+    dense = [part for part in parts if isinstance(part, tf.Tensor) and part.shape.rank != 0]
+    return next(iter(dense + [part for part in parts if isinstance(part, tf.SparseTensor)]), None)
+
+
+def static_batch_size(batch: Any) -> Optional[int]:
+    leading = leading_tensor(batch)
+    return leading.shape.as_list()[0] if leading is not None and leading.shape.rank else None
+
+
+def split_batch(batch: Any, batch_size: Optional[int], towers: int) -> List[Any]:
+    if towers == 1:
+        return [batch]
+    if batch_size and batch_size % towers:
+        raise UsageError(
+            f"a batch of {batch_size} cannot be shared equally by {counted(towers, 'tower')}",
+            f"Make --batch_size a multiple of {towers}.",
+        )
+
+    def pieces(part: Any) -> List[Any]:
+        if isinstance(part, tf.SparseTensor):
+            return tf.sparse.split(sp_input=part, num_split=towers, axis=0)
+        return tf.split(part, towers) if isinstance(part, tf.Tensor) and part.shape.rank != 0 else [part] * towers
+
+    return [tf.nest.pack_sequence_as(batch, share) for share in zip(*map(pieces, tf.nest.flatten(batch)))]
