@@ -1,0 +1,40 @@
+"""What each release stored still opens, and what it offered is still there. Never edit tests/released."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import read_records, run_json
+from releasing import RELEASED, SHARD, SHARD_DATE, surface, use_the_job
+
+import tf1train
+
+
+@pytest.fixture(params=sorted(os.listdir(RELEASED)))
+def release(request):
+    for name in ("data", "job"):
+        shutil.copytree(RELEASED / request.param / name, name)
+    os.utime(SHARD, (SHARD_DATE, SHARD_DATE))
+    return RELEASED / request.param
+
+
+def test_its_names_flags_exit_codes_and_variables_remain(release):
+    assert set((release / "surface.txt").read_text().splitlines()) - surface() == set()
+
+
+def test_its_index_is_used_as_it_is(release):
+    (index,) = Path("data/.tf1train-index").iterdir()
+    before = index.stat()
+    assert list(tf1train.Shard(SHARD)) == read_records(SHARD)
+    assert (index.stat().st_ino, index.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+
+
+def test_its_job_evaluates_predicts_and_trains_on_as_it_did(release):
+    status = run_json("status", "job", "--json")
+    assert (status["state"], status["step"]) == ("finished", 5)
+    found = use_the_job()
+    for name, expected in json.loads((release / "results.json").read_text()).items():
+        np.testing.assert_allclose(found[name], expected, atol=1e-4, err_msg=name)
