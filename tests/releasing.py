@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from fake_storage import FakeStorage
 from harness import example, run, run_json, variables_in, write_records
 
 import tf1train
@@ -89,6 +90,16 @@ def use_the_job():
     return {**results, **{name: np.asarray(value).tolist() for name, value in variables_in("job").items()}}
 
 
+def keep_record_counts(folder):
+    """Only a job with its data in a bucket has them."""
+    with FakeStorage() as gcs:
+        gcs.put_files("data", "data")
+        env = {**os.environ, "STORAGE_EMULATOR_HOST": gcs.address, "NO_GCE_CHECK": "true"}
+        env["XDG_CACHE_HOME"] = os.path.abspath("cache")
+        run(*TRAINING, f"--train_data=gs://b/{SHARD}", "--job_dir=counted", "--train_steps=5", env=env)
+    shutil.copy("counted/record_counts.json", folder)
+
+
 def keep(folder):
     random = np.random.RandomState(0)
     Path("data").mkdir()
@@ -96,6 +107,7 @@ def keep(folder):
     os.utime(SHARD, (SHARD_DATE, SHARD_DATE))
     run(*TRAINING, "--train_steps=5")
     shutil.copytree(".", folder)
+    keep_record_counts(folder)
     (folder / "results.json").write_text(json.dumps(use_the_job(), sort_keys=True) + "\n")
     (folder / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(surface())))
 

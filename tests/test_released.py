@@ -11,6 +11,7 @@ from harness import read_records, run_json
 from releasing import RELEASED, SHARD, SHARD_DATE, surface, use_the_job
 
 import tf1train
+from tf1train.training import record_counts
 
 
 @pytest.fixture(params=sorted(os.listdir(RELEASED)))
@@ -30,6 +31,14 @@ def test_its_index_is_used_as_it_is(release):
     before = index.stat()
     assert list(tf1train.Shard(SHARD)) == read_records(SHARD)
     assert (index.stat().st_ino, index.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+
+
+def test_its_record_counts_spare_a_download(release, gcs):
+    gcs.put_files("data", "data")
+    data = tf1train.Records(f"gs://b/{SHARD}", {"label": tf1train.Label(2)}, batch_size=6)
+    record_counts.restore(data, release)
+    assert list(data._reader(training=True).counts()) == [len(read_records(SHARD))]
+    assert not gcs.made("read")
 
 
 def test_its_job_evaluates_predicts_and_trains_on_as_it_did(release):
