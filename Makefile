@@ -9,7 +9,7 @@ FUZZ_RUNS ?= 30000
 FUZZ_SEED ?= 1
 export PYTHONNOUSERSITE := 1
 
-.PHONY: build detection gpu cuda demo dist test test-install lint format fuzz clean
+.PHONY: build detection gpu cuda demo dist test test-slow test-install lint format fuzz clean
 build: build/.built
 
 .venv/.toolchain: requirements/toolchain.txt
@@ -64,9 +64,11 @@ dist: build
 
 # Hundreds of processes start, and where PYTHONDONTWRITEBYTECODE is set, each would compile the package again.
 # Three tests at a time keep two cores busy, since many wait for a timeout.
-test: detection .venv/.testing
+test: MARKED := not slow
+test-slow: MARKED := slow
+test test-slow: detection .venv/.testing
 	$(PYTHON) -m compileall -q tf1train
-	$(PYTHON) -m pytest -n 3 --dist worksteal
+	$(PYTHON) -m pytest -n 3 --dist worksteal -m "$(MARKED)"
 
 test-install: dist
 	$(PYTHON) -m pytest tests/installing

@@ -10,13 +10,21 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from tf1train.launch.local import free_ports
 from tf1train.runtime import tf
 
 TF1TRAIN = [sys.executable, "-m", "tf1train"]
-MODES = [(session, mode) for session in ("monitored", "supervisor") for mode in ("async", "sync")]
+
+
+def in_every_mode(quick):
+    """All but the `quick` one are slow tests. Each test picks another, so that `make test` meets all four."""
+    modes = [(session, mode) for session in ("monitored", "supervisor") for mode in ("async", "sync")]
+    assert quick in modes
+    cases = [pytest.param(*each, marks=() if each == quick else pytest.mark.slow) for each in modes]
+    return pytest.mark.parametrize("session,mode", cases)
 
 
 def mode_flags(session, mode):

@@ -166,6 +166,7 @@ def test_a_job_in_a_bucket_is_usable_at_every_moment_and_resumes_on_a_new_machin
     assert "from gs://b/job/model.ckpt-25" in warm.stderr
 
 
+@pytest.mark.slow
 def test_resuming_far_into_an_epoch_does_not_download_what_came_before(gcs, flags):
     record = example(x=np.zeros(4), word=1, label=1, filler=bytes(1 << 20))
     content = Path(write_records("shard", [record] * 8)).read_bytes()

@@ -152,6 +152,7 @@ def test_non_max_suppression_chooses_the_same_boxes_also_among_ties():
     assert [list(each) for each in ours] == [list(each) for each in stock] and len(fast) == len(fetches)
 
 
+@pytest.mark.slow
 def test_a_recipe_resumes_exactly_learns_as_with_stock_kernels_and_is_profiled():
     pixels = np.random.RandomState(0).randint(0, 100, (40, 3072), np.uint8)
     write_records("data", [example(image=(pixels[n] + 150 * (n % 2)).tobytes(), label=n % 2) for n in range(40)])

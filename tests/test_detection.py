@@ -108,6 +108,7 @@ def test_ssd_fine_tunes_and_its_metrics_and_export_equal_the_stock_tools():
     assert np.abs(drawn - np.asarray(picture)).max() > 100
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(500)
 def test_a_step_equals_the_old_trainers_and_its_directory_resumes():
     write_data(train=[record(1)])
@@ -141,6 +142,7 @@ MASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(500)
 @pytest.mark.parametrize(
     "text, metric",
@@ -162,6 +164,7 @@ def test_other_models_train_evaluate_and_export(text, metric):
     shutil.rmtree("job")  # Hundreds of megabytes.
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(500)
 def test_a_sync_cluster_that_loses_a_worker_equals_one_process_with_the_whole_batch(cluster):
     """So the shares are disjoint, and the augmentation depends on the position alone."""

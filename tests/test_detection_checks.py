@@ -100,6 +100,7 @@ def test_records_without_boxes_are_refused():
     assert "none of the 1 records read from data/train.record has a box" in refusal(config())
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_another_depth_type_or_network_is_refused():
     write_data()
     write_slim_mobilenet("half/model.ckpt", depth=0.5)

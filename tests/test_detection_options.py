@@ -9,6 +9,7 @@ from detection_data import config, record, save, scene, ssd, write_data
 from harness import encode, run, run_json, variables_in
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(500)
 def test_an_async_cluster_trains_quantized_with_keypoints_in_a_bucket(gcs):
     def with_keypoints(seed):
@@ -37,6 +38,7 @@ def test_an_async_cluster_trains_quantized_with_keypoints_in_a_bucket(gcs):
     assert found["drawn"] == "gs://b/seen/new.jpg" and gcs.names("seen") == ["new.jpg", "predictions.json"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["merge_multiple_label_boxes", "use_multiclass_scores"])
 def test_one_box_teaches_two_classes(option):
     box = [0.1, 0.1, 0.9, 0.9]
@@ -53,6 +55,7 @@ def test_one_box_teaches_two_classes(option):
     assert background > 0 > rose and rose == pytest.approx(tulip, rel=0.3)
 
 
+@pytest.mark.slow
 def test_eval_follows_a_job_and_ends_with_it(cluster):
     write_data()
     flag = save(config(evaluation="eval_interval_secs: 1", steps=3))

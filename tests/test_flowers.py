@@ -115,6 +115,7 @@ def test_a_toy_set_goes_from_a_csv_to_predictions_by_name():
     assert "20 problems" in said and "typo.csv, line 1: there is no trian0.jpg" in said
 
 
+@pytest.mark.slow
 def test_inception_embeddings_are_the_samples():
     write_pictures("train", 1)
     expected = write_checkpoint("inception", "train0.jpg")
@@ -135,6 +136,7 @@ def test_empty_shards_and_too_many_labels_are_refused():
     assert "Pass --label_count=6" in run(*DATA, code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers, ps", [(1, 0), (2, 1)])
 def test_clusters_train_a_trial_on_records_with_no_label_or_several(cluster, workers, ps):
     write_embeddings([[0], [1], [2, 3], []])

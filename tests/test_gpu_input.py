@@ -88,6 +88,7 @@ def test_staging_changes_no_bit_of_training_on_raw_images():
     assert_same_variables(variables_in("True"), variables_in("False"), 0)
 
 
+@pytest.mark.slow
 def test_a_staged_sync_cluster_stays_exact_when_its_sessions_are_renewed(cluster, toy_flags):
     flags = [*toy_flags, "--train_steps=80", "--sync_replicas", "--save_checkpoint_steps=10"]
     job = cluster([*flags, "--stage_input", "--pace=0.05"]).start_all()

@@ -12,7 +12,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import MODES, Task, eventually, mode_flags, read_records, run, run_json, variables_in, write_records
+from harness import (
+    Task,
+    eventually,
+    in_every_mode,
+    mode_flags,
+    read_records,
+    run,
+    run_json,
+    variables_in,
+    write_records,
+)
 
 
 @pytest.mark.parametrize("name,missing", [("worker0", "ps0"), ("worker1", "worker0"), ("ps0", "worker0")])
@@ -40,7 +50,7 @@ def test_tasks_that_start_later_than_the_stall_timeout_are_welcome(cluster, toy_
     job.finishes()
 
 
-@pytest.mark.parametrize("session,mode", MODES)
+@in_every_mode(quick=("monitored", "async"))
 @pytest.mark.parametrize("victim", ["ps0", "worker0"])
 def test_no_task_stays_when_a_peer_is_gone_for_good(cluster, toy_flags, session, mode, victim):
     flags = [*toy_flags, *mode_flags(session, mode), "--train_steps=100000", "--pace=0.05", "--stall_timeout_secs=7"]
@@ -212,7 +222,7 @@ def test_tasks_that_disagree_on_the_model(cluster, toy_flags):
         assert "--batch_size: 4 here, 8 on the chief" in task.log
 
 
-@pytest.mark.parametrize("session,mode", MODES)
+@in_every_mode(quick=("supervisor", "sync"))
 def test_a_nan_loss_in_one_worker_ends_the_job_and_spares_the_checkpoints(cluster, toy_flags, session, mode):
     flags = [*toy_flags, *mode_flags(session, mode), "--train_steps=100000", "--save_checkpoint_steps=5", "--pace=0.03"]
     job = cluster(flags)

@@ -271,6 +271,7 @@ def test_a_job_is_described_and_cancelled_and_loses_no_work(vertex, gcs):
     assert len(vertex.jobs) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("gcloud"), reason="gcloud is not installed")
 def test_gcloud_local_train_runs_a_cluster(toy_flags):
     offline = {

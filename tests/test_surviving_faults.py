@@ -10,7 +10,7 @@ from pathlib import Path
 import oracle
 import psutil
 import pytest
-from harness import MODES, TF1TRAIN, assert_same_variables, eventually, mode_flags, run, run_json, variables_in
+from harness import TF1TRAIN, assert_same_variables, eventually, in_every_mode, mode_flags, run, run_json, variables_in
 
 from tf1train.runtime import tf
 
@@ -36,7 +36,7 @@ def first_step(task):
     return int(re.search(r"step (\d+) of \d+, loss", task.log)[1])
 
 
-@pytest.mark.parametrize("session,mode", MODES)
+@in_every_mode(quick=("monitored", "sync"))
 def test_the_job_finishes_after_kill_9_of_each_kind_of_task(cluster, toy_flags, tmp_path, session, mode):
     job = long_job(cluster, toy_flags, session, mode, "--save_checkpoint_steps=20", ps=2).start_all()
     first_step(job["worker1"])
@@ -58,7 +58,7 @@ def test_the_job_finishes_after_kill_9_of_each_kind_of_task(cluster, toy_flags, 
     assert_trained_exactly(tmp_path, mode)
 
 
-@pytest.mark.parametrize("session,mode", MODES)
+@in_every_mode(quick=("supervisor", "async"))
 def test_sigterm_of_the_ps_or_of_everything_loses_no_step(cluster, toy_flags, tmp_path, session, mode):
     job = long_job(cluster, toy_flags, session, mode).start_all()
     first_step(job["worker1"])
@@ -80,7 +80,7 @@ def test_sigterm_of_the_ps_or_of_everything_loses_no_step(cluster, toy_flags, tm
     assert_trained_exactly(tmp_path, mode)
 
 
-@pytest.mark.parametrize("session,mode", MODES)
+@in_every_mode(quick=("supervisor", "sync"))
 def test_frozen_tasks_are_named_and_the_job_goes_on_when_they_thaw(cluster, toy_flags, tmp_path, session, mode):
     job = long_job(cluster, toy_flags, session, mode).start_all()
     first_step(job["worker1"])
@@ -148,7 +148,7 @@ def test_a_different_worker_count_goes_on_where_the_data_left_off(toy_flags):
     assert_same_variables(variables_in("job"), variables_in("alone"), 1e-5)
 
 
-@pytest.mark.parametrize("session,mode", MODES)
+@in_every_mode(quick=("monitored", "async"))
 def test_tasks_start_in_any_order_share_no_disk_and_ignore_proxies(cluster, toy_flags, tmp_path, session, mode):
     job = cluster([*toy_flags, *mode_flags(session, mode), "--train_steps=100", "--pace=0.1", "--job_dir=job"])
     # Nothing listens at the proxy's address, which is one of this machine's.
