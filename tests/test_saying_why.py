@@ -228,6 +228,8 @@ def test_a_nan_loss_in_one_worker_ends_the_job_and_spares_the_checkpoints(cluste
     job = cluster(flags)
     job.start("ps0")
     job.start("worker0")
+    if mode == "async":  # Or the other worker, which waits for nobody, may spoil the variables before the first save.
+        job["worker0"].says("saved ")
     job.start("worker1", "--nan_from=13")
     for task in job.tasks.values():
         task.exits(8)

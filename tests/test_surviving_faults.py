@@ -43,6 +43,7 @@ def test_the_job_finishes_after_kill_9_of_each_kind_of_task(cluster, toy_flags, 
     job["worker1"].kill()
     first_step(job.start("worker1"))
 
+    job["worker0"].says("saved ")
     step = job.trains_past(25)
     job["worker0"].kill()
     assert run_json("status", "job", "--json")["state"] == "dead"
