@@ -1,6 +1,8 @@
 """The fast CPU kernels beside TensorFlow's own, on seeded random cases."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +90,14 @@ def test_dilated_convolutions_equal_the_stock_way_round_by_space_to_batch():
     ops.use_fast_kernels(config)
     with tf.Session(config=config) as session:
         assert_close(session.run(direct, case.feeds), stock)
+
+
+@pytest.mark.parametrize("instructions", ["AVX2", "AVX"])
+def test_convolutions_on_older_processors(instructions, monkeypatch):
+    """oneDNN has other kernels for them, and reads this limit once in a process."""
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", instructions)
+    chosen = "test_convolutions_and_their_gradients or test_dilated_convolutions"
+    subprocess.run([sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen], check=True)
 
 
 @pytest.mark.parametrize("activation", [tf.identity, tf.nn.relu, tf.nn.relu6])

@@ -167,7 +167,9 @@ class ConvolutionOp : public FastKernel {
       }
       // Its plain loops are slower than the stock kernel, and so is a matrix product for each channel.
       const std::string kind = chosen.impl_info_str();
-      if (kind.find("ref") == 0 || (kDepthwise && kind.find("gemm:") != std::string::npos)) return {};
+      const bool is_slow = kind.find("ref") == 0 || (kDepthwise && kind.find("gemm:") != std::string::npos);
+      const bool stock_refuses = kPass != Pass::kForward && gaps != Dims{0, 0};
+      if (is_slow && !stock_refuses) return {};
       prepared.own_filter = kPass == Pass::kToFilter ? chosen.diff_weights_desc(0) : chosen.weights_desc(0);
       prepared.scratch = chosen.scratchpad_desc();
       prepared.primitive = dnnl::primitive(chosen);
