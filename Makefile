@@ -48,6 +48,7 @@ gpu: build
 
 cuda: .venv/nvcc/.installed
 	$(MAKE) build
+	@test -f tf1train/ops/libtf1train_gpu.so || (echo "error: the GPU decoder was not built. Unset CUDACXX, then run: make clean cuda" >&2; false)
 
 build/.built: .venv/.project $(wildcard .venv/nvcc/.installed) setup.py CMakeLists.txt $(NATIVE_SOURCES)
 	$(TOOLS) $(PYTHON) -W ignore setup.py --quiet build_ext --inplace

@@ -39,6 +39,15 @@ def tensorflow_settings() -> Dict[str, str]:
     return {"TF_INCLUDE_DIR": include, "TF_LIBRARY_DIR": library, "TF_CXX11_ABI": str(abi)}
 
 
+def build_folder() -> Path:
+    """One for each set of tools, since CMake keeps the compilers that it found first.
+
+    Not setuptools' own: pip makes that anew for an editable install, and `make` would compile everything twice.
+    """
+    tools = [sys.prefix, shutil.which("nvcc"), *map(os.environ.get, ["CXX", "CUDACXX", "CUDAHOSTCXX"])]
+    return ROOT / "build" / f"cmake-{zlib.crc32(json.dumps(tools).encode()):08x}"
+
+
 class BuildWithCMake(build_ext):
     optional_libraries: List[Path] = []
 
@@ -47,8 +56,7 @@ class BuildWithCMake(build_ext):
         return name.replace(".", os.sep) + ".so" if OPS.endswith(name) else super().get_ext_filename(name)
 
     def build_extensions(self) -> None:
-        # Not self.build_temp: pip makes that anew for an editable install, and `make` would compile everything twice.
-        folder = ROOT / "build" / f"cmake-{zlib.crc32(os.fsencode(sys.prefix)):08x}"
+        folder = build_folder()
         settings = {
             "CMAKE_BUILD_TYPE": "Release",
             "CMAKE_PREFIX_PATH": sys.prefix,
