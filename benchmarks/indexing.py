@@ -79,22 +79,30 @@ def speed(folder: Path) -> None:
     print_table(["3 KB records", "threads", "MB/s", "tf1train is"], rows)
 
 
+def in_child(measure: Callable[[str], List[float]], folder: Path) -> List[float]:
+    """A reader goes on indexing ahead after its session, so its process must end before the folder changes."""
+    return json.loads(subprocess.check_output([sys.executable, __file__, "--child", measure.__name__, str(folder)]))
+
+
+def seconds_to_first_batch(folder: str) -> List[float]:
+    began = time.perf_counter()
+    batch = tf1train.Records(f"{folder}/shard-*", IMAGE, batch_size=128).tensors()
+    with tf.train.MonitoredSession() as session:
+        session.run(batch)
+        return [time.perf_counter() - began]
+
+
 def first_batch(folder: Path) -> None:
     rows = []
     for records in (20, 350):
         paths = write_shards(folder, shards=5000, records=records)
         shutil.rmtree(folder / ".tf1train-index", ignore_errors=True)
-        with tf.Graph().as_default():
-            began = time.perf_counter()
-            batch = tf1train.Records(folder / "shard-*", IMAGE, batch_size=128).tensors()
-            with tf.train.MonitoredSession() as session:
-                session.run(batch)
-                seconds = time.perf_counter() - began
+        (seconds,) = in_child(seconds_to_first_batch, folder)
         rows.append([f"{sum(map(os.path.getsize, paths)) / 1e9:.1f} GB", f"{seconds:.2f}"])
     print_table(["5,000 shards, no index", "seconds to the first batch"], rows)
 
 
-def resident_bytes_while_reading(folder: str) -> None:
+def resident_bytes_while_reading(folder: str) -> List[float]:
     """After the first batches, and after a million more records."""
     sizes = []
     batch = tf1train.Records(f"{folder}/shard-*", {"label": tf1train.Label(10)}, batch_size=1000).tensors()
@@ -104,14 +112,14 @@ def resident_bytes_while_reading(folder: str) -> None:
                 session.run(batch)
             used = psutil.Process().memory_info()
             sizes.append(used.rss - used.shared)  # Mapped files are the page cache's.
-    print(json.dumps(sizes))
+    return sizes
 
 
 def memory(folder: Path) -> None:
     rows, baseline = [], 0
     for records in (10_000, 1_000_000, 10_000_000):
         write_shards(folder, shards=10, records=records // 10, image_bytes=8)
-        early, late = json.loads(subprocess.check_output([sys.executable, __file__, "--child", str(folder)]))
+        early, late = in_child(resident_bytes_while_reading, folder)
         baseline = baseline or early
         each = f"{(early - baseline) / records:.1f}" if records > 10_000 else ""
         rows.append([f"{records:,}", f"{early / 1e6:.1f}", f"{late / 1e6:.1f}", each])
@@ -120,7 +128,7 @@ def memory(folder: Path) -> None:
 
 def main(arguments: List[str]) -> None:
     if arguments[:1] == ["--child"]:
-        return resident_bytes_while_reading(arguments[1])
+        return print(json.dumps(globals()[arguments[1]](arguments[2])))
     for part in (speed, first_batch, memory):
         if part.__name__ in arguments or not arguments:
             with tempfile.TemporaryDirectory() as folder:
