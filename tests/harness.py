@@ -27,6 +27,12 @@ def in_every_mode(quick):
     return pytest.mark.parametrize("session,mode", cases)
 
 
+def in_both_sessions(quick):
+    """The other one is a slow test."""
+    (slow,) = {"monitored", "supervisor"} - {quick}
+    return pytest.mark.parametrize("session", [quick, pytest.param(slow, marks=pytest.mark.slow)])
+
+
 def mode_flags(session, mode):
     return [f"--session={session}", f"--sync_replicas={mode == 'sync'}"]
 

@@ -180,6 +180,7 @@ def test_resuming_far_into_an_epoch_does_not_download_what_came_before(gcs, flag
     assert len(gcs.made("read", "many/")) < 200
 
 
+@pytest.mark.slow
 def test_two_chiefs_cannot_both_write_and_sigterm_loses_no_step(gcs, flags, cluster):
     flags = [*flags, "--train_steps=100000", "--pace=0.01", "--save_checkpoint_secs=1"]
     first = cluster(flags, workers=1, ps=0).start("worker0")
@@ -209,6 +210,7 @@ def test_a_checkpoint_that_cannot_be_sent_is_kept(gcs, flags, monkeypatch):
     assert status_in(gcs)["state"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_cluster_and_its_evaluator_share_only_the_bucket(gcs, flags):
     training = [*flags, "--eval_data=gs://b/data/eval", "--train_steps=40", "--sync_replicas"]
     said = run("local", "--workers=2", "--ps=1", "--evaluator", "--", *training).stderr

@@ -8,10 +8,10 @@ import sys
 import oracle
 import psutil
 import pytest
-from harness import TF1TRAIN, Task, assert_same_variables, eventually, run, run_json, variables_in
+from harness import TF1TRAIN, Task, assert_same_variables, eventually, in_both_sessions, run, run_json, variables_in
 
 
-@pytest.mark.parametrize("session", ["monitored", "supervisor"])
+@in_both_sessions(quick="monitored")
 def test_two_sync_workers_match_one_worker_with_twice_the_batch(toy_flags, session):
     flags = [*toy_flags, "--train_steps=40", "--nobatch_norm", f"--session={session}"]
     run(*flags, "--batch_size=16", "--job_dir=alone")
@@ -47,6 +47,7 @@ def test_async_workers_from_flags_all_take_part(cluster, toy_flags):
     assert variables_in("job")["tf1train/examples_seen"] == 8 * result["global_step"]
 
 
+@pytest.mark.slow
 def test_backup_workers_carry_on_without_one(cluster, toy_flags):
     flags = [*toy_flags, "--train_steps=150", "--pace=0.1", "--sync_replicas", "--replicas_to_aggregate=2"]
     job = cluster([*flags, "--eval_data=eval"], workers=3).start_all()
@@ -109,6 +110,7 @@ tf1train.train(model, data, job_dir="job", steps=None, sync_replicas=True, hooks
 """
 
 
+@pytest.mark.slow
 def test_sync_hooks_load_feed_and_stop_across_restarts_of_the_chief(toy_flags, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT_WITH_HOOKS)
     log = run("local", "--workers=1", "--script=script.py").stderr
@@ -166,6 +168,7 @@ def test_local_returns_the_exit_code_of_a_failed_job(toy_flags):
     assert any(f"[worker {first}] error: no files match nothing-*" in finished.stderr for first in (0, 1))
 
 
+@pytest.mark.slow
 def test_the_demo_reaches_95_percent_and_predicts():
     examples = os.path.join(os.path.dirname(__file__), "..", "examples")
     output = run("demo").stdout

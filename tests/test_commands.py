@@ -43,6 +43,7 @@ def test_the_command_line_of_mnist_replica(cluster, tmp_path):
     assert variables_in(folder)["hid_w"].shape == (784, 20)
 
 
+@pytest.mark.slow
 def test_the_command_line_of_cifar10_estimator_then_eval_export_and_predict():
     pixels = write_stripes("data", "image", (3, 32, 32))
     old = "--model=cifar10 --data-dir=data --variable-strategy CPU --num-gpus 0 --num-layers 8 --train-steps 40 "

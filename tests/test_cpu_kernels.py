@@ -92,7 +92,7 @@ def test_dilated_convolutions_equal_the_stock_way_round_by_space_to_batch():
         assert_close(session.run(direct, case.feeds), stock)
 
 
-@pytest.mark.parametrize("instructions", ["AVX2", "AVX"])
+@pytest.mark.parametrize("instructions", ["AVX2", pytest.param("AVX", marks=pytest.mark.slow)])
 def test_convolutions_on_older_processors(instructions, monkeypatch):
     """oneDNN has other kernels for them, and reads this limit once in a process."""
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", instructions)

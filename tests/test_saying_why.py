@@ -15,6 +15,7 @@ import pytest
 from harness import (
     Task,
     eventually,
+    in_both_sessions,
     in_every_mode,
     mode_flags,
     read_records,
@@ -32,6 +33,7 @@ def test_a_task_alone_gives_up_after_the_startup_timeout(cluster, toy_flags, nam
     assert f"waiting for {missing[:-1]} 0 at {job.address(missing)}, which has not started" in job[name].log
 
 
+@pytest.mark.slow
 def test_a_sync_worker_that_never_starts_ends_the_job(cluster, toy_flags):
     job = cluster([*toy_flags, "--train_steps=10", "--sync_replicas", "--startup_timeout_secs=8"])
     job.start("ps0", "--startup_timeout_secs=60").says("is up")
@@ -40,6 +42,7 @@ def test_a_sync_worker_that_never_starts_ends_the_job(cluster, toy_flags):
     assert f"waiting for the gradient of worker 1 at {job.address('worker1')}, which has not started" in job["ps0"].log
 
 
+@pytest.mark.slow
 def test_tasks_that_start_later_than_the_stall_timeout_are_welcome(cluster, toy_flags):
     job = cluster([*toy_flags, "--train_steps=10", "--sync_replicas", "--stall_timeout_secs=4"])
     job.start("worker0")
@@ -64,7 +67,7 @@ def test_no_task_stays_when_a_peer_is_gone_for_good(cluster, toy_flags, session,
         assert f"{job.address(victim)}, which {fate}" in task.log.partition("error: ")[2]
 
 
-@pytest.mark.parametrize("session", ["monitored", "supervisor"])
+@in_both_sessions(quick="supervisor")
 def test_a_dead_sync_worker_is_named_and_the_steps_so_far_are_saved(cluster, toy_flags, session):
     flags = [*toy_flags, *mode_flags(session, "sync"), "--train_steps=100000", "--pace=0.05", "--stall_timeout_secs=6"]
     job = cluster(flags).start_all()
@@ -78,7 +81,7 @@ def test_a_dead_sync_worker_is_named_and_the_steps_so_far_are_saved(cluster, toy
     assert variables_in("job")["global_step"] == status["step"] > 2
 
 
-@pytest.mark.parametrize("session", ["monitored", "supervisor"])
+@in_both_sessions(quick="monitored")
 def test_starved_input_names_the_queue_and_the_file(cluster, toy_flags, tmp_path, session):
     for number, record in enumerate(read_records("train-0") + read_records("train-1")):
         write_records(f"small-{number:03d}", [record])
@@ -133,6 +136,7 @@ def test_a_users_own_starved_queue_is_named(toy_flags):
     assert "queue 'examples/fifo_queue' is empty; the input reads stuck" in error
 
 
+@pytest.mark.slow
 def test_slow_steps_and_an_evaluation_longer_than_the_stall_timeout_are_not_killed(cluster, toy_flags):
     flags = [*toy_flags, "--sync_replicas", "--train_steps=3", "--eval_data=eval", "--eval_every_steps=2"]
     job = cluster([*flags, "--eval_batch_size=4", "--eval_pace=0.7", "--stall_timeout_secs=6"])

@@ -237,6 +237,7 @@ def test_an_old_cloud_yaml_trains_from_the_bucket_and_leaves_a_model_in_it(verte
     assert "model/saved_model.pb" in gcs.names("job")
 
 
+@pytest.mark.slow
 def test_each_trial_has_its_folder_and_reports_its_metric(vertex, gcs):
     refused = really_submit(TUNING.replace("accuracy", "acuracy"), *TOY, "--train_steps=60", code=2)
     assert "no metric called 'acuracy'. Did you mean accuracy?" in refused.stderr

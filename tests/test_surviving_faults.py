@@ -10,7 +10,17 @@ from pathlib import Path
 import oracle
 import psutil
 import pytest
-from harness import TF1TRAIN, assert_same_variables, eventually, in_every_mode, mode_flags, run, run_json, variables_in
+from harness import (
+    TF1TRAIN,
+    assert_same_variables,
+    eventually,
+    in_both_sessions,
+    in_every_mode,
+    mode_flags,
+    run,
+    run_json,
+    variables_in,
+)
 
 from tf1train.runtime import tf
 
@@ -101,7 +111,7 @@ def test_frozen_tasks_are_named_and_the_job_goes_on_when_they_thaw(cluster, toy_
     assert_trained_exactly(tmp_path, mode)
 
 
-@pytest.mark.parametrize("session", ["monitored", "supervisor"])
+@in_both_sessions(quick="monitored")
 def test_one_process_resumes_bit_for_bit_after_ctrl_c_sigterm_and_kill_9(cluster, toy_flags, session):
     flags = [*toy_flags, f"--session={session}", "--train_steps=300", "--save_checkpoint_steps=7"]
     run(*flags, "--job_dir=undisturbed")
@@ -119,6 +129,7 @@ def test_one_process_resumes_bit_for_bit_after_ctrl_c_sigterm_and_kill_9(cluster
     assert_same_variables(variables_in("job"), variables_in("undisturbed"), tolerance=0)
 
 
+@pytest.mark.slow
 def test_a_half_applied_step_is_undone(cluster, toy_flags, tmp_path):
     job = long_job(cluster, toy_flags, "monitored", "sync", "--save_checkpoint_steps=5").start_all()
     job.trains_past(7)
@@ -141,6 +152,7 @@ def test_a_chief_with_other_settings_does_not_take_over_live_variables(cluster, 
     assert "the ps tasks hold the variables of another model" in job["worker0"].log
 
 
+@pytest.mark.slow
 def test_a_different_worker_count_goes_on_where_the_data_left_off(toy_flags):
     flags = [*toy_flags, "--nobatch_norm"]
     run(*flags, "--train_steps=40", "--batch_size=16", "--job_dir=alone")
@@ -183,7 +195,7 @@ def hiding(folder):
     return ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o ro none "$0" && exec "$@"', str(folder)] * can_mount()
 
 
-@pytest.mark.parametrize("session", ["monitored", "supervisor"])
+@in_both_sessions(quick="supervisor")
 def test_a_torn_checkpoint_falls_back_to_the_one_before(toy_flags, session):
     flags = [*toy_flags, "--save_checkpoint_steps=10", f"--session={session}"]
     run(*flags, "--train_steps=40")
